@@ -1,0 +1,1 @@
+"""Audit, repair and rebuild the wheels of the TVM ecosystem."""
