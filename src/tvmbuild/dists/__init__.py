@@ -1,0 +1,1 @@
+"""Wheels, loose files and the package index: safe reading and reproducible writing."""
