@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -23,7 +23,7 @@ from tvmbuild.errors import ConfigError, FetchError
 # file needs neither, so they are imported where the network is first needed.
 if TYPE_CHECKING:
     from unearth import Link
-    from unearth.fetchers import PyPIClient
+    from unearth.fetchers import Fetcher, PyPIClient
 
 _T = TypeVar("_T")
 _ATTEMPTS = 3
@@ -229,7 +229,8 @@ class Index:
         if location.is_file:
             if not location.file_path.exists():
                 return []
-            return list(collector.collect_links_from_location(self._client, location, expand=flat))
+            client = cast("Fetcher", self._client)
+            return list(collector.collect_links_from_location(client, location, expand=flat))
 
         # unearth's own collector logs a failed request and goes on, which would turn an index that
         # is down into "no such project", or silently into an older release from another index.

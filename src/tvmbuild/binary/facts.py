@@ -1,0 +1,92 @@
+"""What a binary offers and needs, in the same words for every format."""
+
+import mmap
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Image = bytes | mmap.mmap
+"""A whole file's bytes. A large file is mapped, so slice what you need and never copy it all."""
+
+Format = Literal["elf", "macho", "pe"]
+Kind = Literal["library", "executable", "object"]
+Binding = Literal["global", "weak", "unique"]
+Visibility = Literal["default", "protected", "hidden"]
+SymbolType = Literal["function", "data", "tls", "other"]
+
+
+class Symbol(NamedTuple):
+    """A tuple, because one library can have several hundred thousand."""
+
+    name: str
+    """Mangled, without Mach-O's leading underscore, so that it is the same as on ELF."""
+    binding: Binding = "global"
+    visibility: Visibility = "default"
+    type: SymbolType = "other"
+    size: int = 0
+    """Zero where the format records none (Mach-O, PE)."""
+    address: int = 0
+    relocated: bool = False
+    """The binary's own uses of it go through the loader, so another copy can take its place.
+
+    On ELF a dynamic relocation names it. On Mach-O it is a weak definition, or the image uses the
+    flat namespace.
+    """
+    version: str | None = None
+    default_version: bool = True
+    """False for `name@V`, which only a reference to that version binds; true for `name@@V`."""
+    library: str | None = None
+    """The needed library that an import is tied to, where the format says."""
+
+
+class Segment(NamedTuple):
+    """A range of the file that is loaded. `offset` counts from the start of the whole file."""
+
+    address: int
+    offset: int
+    size: int
+    executable: bool
+    writable: bool
+    alignment: int = 0
+
+
+@dataclass(frozen=True)
+class Binary:
+    format: Format
+    kind: Kind
+    arch: str
+    """As in Linux wheel tags, for every format: x86_64, aarch64, i686, armv7l, ppc64le..."""
+    bits: int
+    byte_order: Literal["little", "big"]
+    part: str | None = None
+    """The architecture within a universal file, or the member within an archive."""
+    soname: str | None = None
+    """DT_SONAME, the install name on Mach-O, or the name in a PE export table."""
+    needed: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Libraries it can load without: weak dylibs and delay-loaded DLLs. Not in `needed`."""
+    rpath: tuple[str, ...] = ()
+    """Searched for its dependencies' dependencies too: DT_RPATH and LC_RPATH.
+
+    Empty where a DT_RUNPATH makes the loader ignore it.
+    """
+    runpath: tuple[str, ...] = ()
+    """DT_RUNPATH, which is searched for its direct dependencies only."""
+    symbolic: bool = False
+    """DT_SYMBOLIC: the loader looks in the binary itself first."""
+    bind_now: bool = False
+    versions_needed: tuple[tuple[str, str], ...] = ()
+    """Pairs such as ("libc.so.6", "GLIBC_2.28")."""
+    minimum_os: tuple[int, int] | None = None
+    exports: tuple[Symbol, ...] = field(default=(), repr=False)
+    """Definitions that other binaries can bind to."""
+    hidden: tuple[Symbol, ...] = field(default=(), repr=False)
+    """Non-local definitions that they cannot: hidden ones in an object or a sealed library."""
+    imports: tuple[Symbol, ...] = field(default=(), repr=False)
+    segments: tuple[Segment, ...] = field(default=(), repr=False)
+
+    def offset_of(self, address: int) -> int | None:
+        """Where in the file the byte loaded at `address` lies."""
+        for segment in self.segments:
+            if 0 <= address - segment.address < segment.size:
+                return segment.offset + address - segment.address
+        return None

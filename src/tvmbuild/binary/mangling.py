@@ -1,0 +1,86 @@
+"""C++ names: whose a symbol is, decided without demangling it, and how to show one."""
+
+import ctypes
+import re
+from collections.abc import Callable
+from functools import cache
+
+_OFFSET = r"(?:hn?\d+_|vn?\d+_n?\d+_)"
+_ITANIUM = re.compile(
+    rf"""_Z
+    (?: T[VTC] | T[IS][PKVRO]*      # vtables, and typeinfo, which may be of a pointer
+      | T[HW] | G[VR] | GT[tn]      # TLS wrappers, guards, temporaries, transaction clones
+      | T{_OFFSET} | Tc{_OFFSET}{_OFFSET}  # thunks
+    )?
+    Z*                              # what is local to a function is that function's
+    (?: (?:N[rVK]*[RO]?)? (?P<std>S[tabsiod])
+      | N[rVK]*[RO]? (?P<length>[1-9]\d{{0,3}})
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_MSVC_SPECIAL = re.compile(r"\?(?:\?(?!\$)(?:_R0\?A[VU]|_R[1-4]|_{0,2}[0-9A-Z]))?")
+_MSVC_TEMPLATE = re.compile(r"@(\w+)@@(?:[A-Z]E?[AB][AE]|[YS]A|[23][A-Z_]|[67]B|@?8$)", re.ASCII)
+
+_BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,2}_|Dp")
+_MAX_BACK_REFERENCES = 24
+_MAX_LENGTH = 1024
+
+
+def owner(name: str) -> str | None:
+    """The outermost namespace or class of a mangled name; None for C names and free functions.
+
+    `std::vector<llvm::Value*>` is `std`'s, and `tvm::codegen::llvm::Init` is `tvm`'s.
+    """
+    if match := _ITANIUM.match(name):
+        if match["std"]:
+            return "std"
+        return name[match.end() : match.end() + int(match["length"])] or None
+    if match := _MSVC_SPECIAL.match(name):
+        # MSVC lists scopes from the inside out, and ends the list with an empty one.
+        qualified = name[match.end() :].partition("@@")[0]
+        if "?$" not in qualified:
+            scopes = qualified.split("@")
+            return scopes[-1] if len(scopes) > 1 else None
+        # Template arguments hold such lists too; the name's own is followed by its kind.
+        return match[1] if (match := _MSVC_TEMPLATE.search(name)) else None
+    return None
+
+
+def demangle(name: str) -> str:
+    """The readable form where the platform's C++ runtime can give one; otherwise `name`."""
+    # Each back reference can multiply the output, so a short crafted name could fill all memory.
+    if (
+        not name.startswith("_Z")
+        or len(name) > _MAX_LENGTH
+        or not name.isascii()
+        or len(_BACK_REFERENCE.findall(name)) > _MAX_BACK_REFERENCES
+    ):
+        return name
+    return _demangler()(name) or name
+
+
+@cache
+def _demangler() -> Callable[[str], str | None]:
+    for library in ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib"):
+        try:
+            runtime = ctypes.CDLL(library)
+            cxa_demangle, free = runtime["__cxa_demangle"], ctypes.CDLL(None).free
+            break
+        except (OSError, AttributeError):
+            continue
+    else:
+        return lambda _: None
+    cxa_demangle.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
+    cxa_demangle.restype = ctypes.c_void_p
+    free.argtypes, free.restype = [ctypes.c_void_p], None
+
+    def call(name: str) -> str | None:
+        pointer = cxa_demangle(name.encode(), None, None, None)
+        if not pointer:
+            return None
+        try:
+            return ctypes.string_at(pointer).decode("utf-8", "replace")
+        finally:
+            free(pointer)
+
+    return call

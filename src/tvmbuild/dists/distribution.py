@@ -1,0 +1,103 @@
+"""A wheel or a loose file, as everything that judges it sees it."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag
+from packaging.utils import NormalizedName
+from packaging.version import Version
+
+from tvmbuild import binary
+from tvmbuild.binary import Binary, Image
+
+_T = TypeVar("_T")
+_IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
+
+Probe = Callable[[Binary, Image], object | None]
+"""Looks for evidence in a binary's bytes during the one pass in which they are at hand.
+
+It may run on any thread, and what it returns must not refer to the image.
+"""
+
+
+@dataclass(frozen=True)
+class Native:
+    """One binary of a distribution. A universal file or an archive gives one per part."""
+
+    member: str
+    binary: Binary
+    evidence: tuple[object, ...] = field(default=(), repr=False)
+
+    @property
+    def installed_path(self) -> str:
+        return installed_path(self.member)
+
+    def found(self, kind: type[_T]) -> _T | None:
+        """What a probe returned for this binary, by its type."""
+        return next((item for item in self.evidence if isinstance(item, kind)), None)
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    digest: str
+    """As RECORD spells it: `sha256=...`, or with the algorithm that RECORD chose."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: NormalizedName
+    version: Version
+    requires: tuple[Requirement, ...] = ()
+    tags: frozenset[Tag] = frozenset()
+    """From the WHEEL file, which survives a renaming."""
+
+
+@dataclass(frozen=True)
+class Defect:
+    """One way in which a wheel breaks its format, and the members that show it."""
+
+    problem: str
+    members: tuple[str, ...] = ()
+    fatal: bool = True
+    """False where installers are known to put up with it."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    path: Path
+    metadata: Metadata | None
+    """None for a loose file, and for a wheel whose metadata is among its `defects`."""
+    natives: tuple[Native, ...]
+    loose: bool = False
+    members: Mapping[str, Member] = field(default_factory=dict, repr=False)
+    sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The `.py` members, undecoded."""
+    defects: tuple[Defect, ...] = ()
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """The members that could not be read, each with the reason."""
+
+    @property
+    def artifact(self) -> str:
+        return self.path.name
+
+    def loadable(self) -> Iterator[Native]:
+        """The libraries and executables, without the objects."""
+        return (native for native in self.natives if native.binary.kind != "object")
+
+
+def installed_path(member: str) -> str:
+    """Where a member lands, relative to site-packages. Other `.data` folders keep their name."""
+    return _IMPORTABLE_DATA.sub("", member, count=1)
+
+
+def read_natives(member: str, image: Image, probes: Sequence[Probe]) -> tuple[Native, ...]:
+    return tuple(
+        Native(member, facts, tuple(e for p in probes if (e := p(facts, image)) is not None))
+        for facts in binary.read(image)
+    )

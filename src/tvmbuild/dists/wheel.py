@@ -1,0 +1,194 @@
+"""Read a wheel in one pass: each member is inflated once, hashed, and parsed if it is a binary."""
+
+import hashlib
+import mmap
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from zipfile import ZipInfo
+
+from tvmbuild import binary
+from tvmbuild.dists import dist_info
+from tvmbuild.dists.archive import MAX_TEXT_SIZE, Archive, CorruptMemberError
+from tvmbuild.dists.distribution import (
+    Defect,
+    Distribution,
+    Member,
+    Metadata,
+    Native,
+    Probe,
+    read_natives,
+)
+from tvmbuild.errors import InputError
+
+MAX_SOURCES_SIZE = 1 << 30
+
+_IN_MEMORY = 16 << 20
+_WORTH_A_THREAD = 1 << 20
+_THREADS = 2
+_LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
+_LINKER_SCRIPT = re.compile(rb"^\s*(?:INPUT|GROUP)\s*\(", re.MULTILINE)
+
+
+@dataclass
+class _Scanned:
+    member: Member | None = None
+    natives: tuple[Native, ...] = ()
+    source: bytes | None = None
+    unreadable: str | None = None
+    impostor: bool = False
+
+
+def read_wheel(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
+    """Raises InputError if the file is no wheel at all; lesser faults are in the result."""
+    with Archive(path) as archive:
+        names = [entry.filename for entry in archive.entries]
+        folders = dist_info.folders(names)
+        if not folders:
+            raise InputError(
+                f"{path} is a zip archive but not a wheel: it has no .dist-info folder"
+            )
+        if sum(e.file_size for e in archive.entries if _is_source(e)) > MAX_SOURCES_SIZE:
+            raise InputError(
+                f"{path} has over the limit of {MAX_SOURCES_SIZE >> 20:,} MiB of Python source"
+            )
+        metadata, record, defects = _read_dist_info(archive, folders)
+        scans = dict(zip(names, _scan_all(archive, record or {}, probes), strict=True))
+
+    members = {name: scan.member for name, scan in scans.items() if scan.member}
+    defects += dist_info.member_defects(names)
+    if record is not None:
+        defects += dist_info.record_defects(folders[0], record, names, members)
+    if impostors := tuple(name for name, scan in scans.items() if scan.impostor):
+        # In a pure wheel they are placeholders or test data, which nothing tries to load.
+        pure = metadata is not None and {tag.platform for tag in metadata.tags} == {"any"}
+        problem = "members are named as libraries but are not ELF, Mach-O or PE files"
+        defects.append(Defect(problem, impostors, fatal=not pure))
+    return Distribution(
+        path=path,
+        metadata=metadata,
+        natives=tuple(native for name in sorted(scans) for native in scans[name].natives),
+        members=members,
+        sources={name: scan.source for name, scan in scans.items() if scan.source is not None},
+        defects=tuple(defects),
+        unreadable={name: scan.unreadable for name, scan in scans.items() if scan.unreadable},
+    )
+
+
+def read_member(path: Path, name: str) -> bytes:
+    """One small member of a wheel, such as its METADATA or a shipped source file."""
+    with Archive(path) as archive:
+        entry = next((entry for entry in archive.entries if entry.filename == name), None)
+        if entry is None:
+            raise InputError(f"{path} has no member {name}")
+        try:
+            return archive.read(entry)
+        except CorruptMemberError as error:
+            raise InputError(f"cannot read {name} in {path}: {error}") from None
+
+
+def _read_dist_info(
+    archive: Archive, folders: list[str]
+) -> tuple[Metadata | None, dict[str, dist_info.Recorded] | None, list[Defect]]:
+    if len(folders) > 1:
+        return None, None, [Defect("there is more than one .dist-info folder", tuple(folders))]
+    entries = {entry.filename: entry for entry in archive.entries}
+    defects: list[Defect] = []
+
+    def required(name: str) -> bytes | None:
+        member = f"{folders[0]}/{name}"
+        if member not in entries:
+            defects.append(Defect(f"the required {name} file is missing", (member,)))
+            return None
+        try:
+            return archive.read(entries[member])
+        except CorruptMemberError as error:
+            defects.append(Defect(f"{name} cannot be read: {error}", (member,)))
+            return None
+
+    metadata = record = None
+    wheel = required("WHEEL")
+    if (content := required("METADATA")) is not None:
+        metadata, found = dist_info.parse_metadata(content, wheel)
+        defects += found
+    if metadata:
+        defects += dist_info.name_defects(archive.path.name, folders[0], metadata)
+    if (content := required("RECORD")) is not None:
+        try:
+            record = dist_info.parse_record(content)
+        except ValueError as error:
+            defects.append(Defect(f"RECORD cannot be parsed: {error}", (f"{folders[0]}/RECORD",)))
+    return metadata, record, defects
+
+
+def _scan_all(
+    archive: Archive, record: dict[str, dist_info.Recorded], probes: Sequence[Probe]
+) -> list[_Scanned]:
+    def scan(entry: ZipInfo) -> _Scanned:
+        recorded = record.get(entry.filename)
+        try:
+            return _scan(archive, entry, recorded.algorithm if recorded else "sha256", probes)
+        except CorruptMemberError as error:
+            return _Scanned(unreadable=str(error))
+
+    # Inflating and hashing release the GIL, so large members go to threads, the largest first.
+    # Small ones are mostly interpreter work, which threads would only slow down.
+    large = [entry for entry in archive.entries if entry.file_size >= _WORTH_A_THREAD]
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        pending = {e: pool.submit(scan, e) for e in sorted(large, key=lambda e: -e.file_size)}
+        done = {entry: scan(entry) for entry in archive.entries if entry not in pending}
+        return [done[e] if e in done else pending[e].result() for e in archive.entries]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _is_source(entry: ZipInfo) -> bool:
+    return entry.filename.endswith(".py") and entry.file_size <= MAX_TEXT_SIZE
+
+
+def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Probe]) -> _Scanned:
+    digest = hashlib.new(algorithm)
+
+    def hashed() -> Iterator[bytes]:
+        for chunk in archive.chunks(entry):
+            digest.update(chunk)
+            yield chunk
+
+    rest, head, scanned = hashed(), b"", _Scanned()
+    while len(head) < binary.HEAD_SIZE and (chunk := next(rest, None)) is not None:
+        head += chunk
+    if binary.is_binary(head):
+        with _image(chain([head], rest), entry.file_size) as image:
+            try:
+                scanned.natives = read_natives(entry.filename, image, probes)
+            except binary.MalformedError as error:
+                scanned.unreadable = str(error)
+    elif _is_source(entry):
+        scanned.source = b"".join([head, *rest])
+    else:
+        for _ in rest:
+            pass
+        if _LIBRARY_NAME.search(entry.filename):
+            scanned.impostor = not _LINKER_SCRIPT.search(head[: binary.HEAD_SIZE])
+    spelled = dist_info.spell_digest(algorithm, digest.digest())
+    scanned.member = Member(entry.filename, entry.file_size, spelled)
+    return scanned
+
+
+@contextmanager
+def _image(chunks: Iterable[bytes], size: int) -> Iterator[binary.Image]:
+    """A large binary is spooled to a nameless file and mapped: only the pages read cost memory."""
+    if size <= _IN_MEMORY:
+        yield b"".join(chunks)
+        return
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(chunks)
+        spool.flush()
+        with mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) as image:
+            yield image
