@@ -83,10 +83,11 @@ class Index:
         `tags` go from most to least preferred, and default to this interpreter's. `python`, such
         as "3.12", is checked against Requires-Python.
         """
-        rank = {tag: -i for i, tag in reversed(list(enumerate(tags or sys_tags())))}
+        preferred = list(sys_tags() if tags is None else tags)
+        rank = {tag: rank for rank, tag in enumerate(reversed(preferred))}
         wheels = self._admitted(requirement, lambda f: not f.tags.isdisjoint(rank), python)
         if not wheels:
-            raise self._no_match(requirement, f"wheel for {max(rank, key=rank.__getitem__)}")
+            raise self._no_match(requirement, f"wheel for {preferred[0]}" if rank else "wheel")
         return max(
             wheels,
             key=lambda wheel: (

@@ -1,0 +1,227 @@
+"""`missing-library`: a needed library that the loader will not find on a user's machine."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tvmbuild.audit import outside, search_path
+from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.subject import Subject
+from tvmbuild.binary import Binary
+from tvmbuild.dists.distribution import Distribution, Native
+
+_HOSTS = {
+    "elf": {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
+    "macho": {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
+    "pe": {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
+}
+_MACHINES = {("macho", "aarch64"): "arm64", ("pe", "aarch64"): "ARM64", ("pe", "x86_64"): "AMD64"}
+_GRAFTERS = {"elf": "auditwheel repair", "macho": "delocate-wheel", "pe": "delvewheel repair"}
+_DEVICES = {"cuda", "amdgpu", "bpf", "hexagon", "qdsp6"}
+
+
+class _Problem(NamedTuple):
+    severity: Severity
+    what: str
+    detail: str
+    fix: str
+
+
+def missing(subject: Subject) -> Iterator[Finding]:
+    distribution = subject.distribution
+    if distribution.loose:
+        return  # It has no wheel to look in and no dependencies to declare.
+    tags = distribution.metadata.tags if distribution.metadata else ()
+    platforms = {tag.platform for tag in tags} or {"any"}
+    natives = _for_this_platform(distribution, platforms)
+    resolution = search_path.resolve(distribution, natives)
+    by_member = {native.member: native for native in natives}
+
+    users: dict[tuple[str, _Problem], list[str]] = defaultdict(list)
+    for (member, name), searched in sorted(resolution.unresolved.items()):
+        native = by_member[member]
+        if outside.on_platform(name, native.binary, platforms):
+            continue
+        if copy := _copy_in(distribution, name, native.binary):
+            problem = _out_of_reach(subject, native, name, copy, copy.member in resolution.reached)
+        else:
+            problem = _absent(subject, native.binary, name, searched)
+        if problem:
+            users[name, problem].append(member)
+    for (name, problem), members in users.items():
+        more = f" and {len(members) - 1:,} more need" if members[1:] else " needs"
+        yield subject.finding(
+            "missing-library",
+            problem.severity,
+            members[0],
+            f"{members[0]}{more} {name}, which {problem.what}",
+            detail=problem.detail,
+            fix=problem.fix,
+            evidence=members if members[1:] else (),
+        )
+
+
+def _for_this_platform(distribution: Distribution, platforms: set[str]) -> list[Native]:
+    """Without device code, and without the binaries that a wheel carries for other machines."""
+
+    def fits(binary: Binary, platform: str) -> bool:
+        if binary.format == "elf":
+            return "linux" in platform and platform.endswith(binary.arch)
+        return platform.startswith("macosx" if binary.format == "macho" else "win")
+
+    natives = [native for native in distribution.loadable() if native.binary.arch not in _DEVICES]
+    return [n for n in natives if any(fits(n.binary, tag) for tag in platforms)] or natives
+
+
+def _copy_in(distribution: Distribution, name: str, user: Binary) -> Native | None:
+    def key(path: str) -> str:
+        return path.lower() if user.format == "pe" else path
+
+    file = key(posixpath.basename(name))
+    for native in distribution.loadable():
+        if (native.binary.format, native.binary.arch) == (user.format, user.arch) and (
+            file == key(posixpath.basename(native.member))
+            or (user.format != "pe" and name == native.binary.soname)
+        ):
+            return native
+    return None
+
+
+def _out_of_reach(
+    subject: Subject, native: Native, name: str, copy: Native, reached: bool
+) -> _Problem | None:
+    if native.binary.format == "pe":
+        return None  # Windows has no run path; the package adds folders when it is imported.
+    # The loader takes a library that is in the process already, if its soname is the one needed.
+    reusable = copy.binary.soname == name and native.binary.kind == "library"
+    if reusable and any(site.names(copy.member) for site in subject.load_sites):
+        return None
+
+    here, there = (posixpath.dirname(search_path.location(n.member)) for n in (native, copy))
+    origin = "$ORIGIN" if native.binary.format == "elf" else "@loader_path"
+    folder = origin if here == there else f"{origin}/{posixpath.relpath(there, here)}"
+    file = posixpath.basename(copy.member)
+    if file != posixpath.basename(name):
+        fix = f"ship {copy.member} under the name {posixpath.basename(name)}, in {folder}"
+    elif native.binary.format == "macho" and not name.startswith("@rpath/"):
+        fix = f"install_name_tool -change {name} {folder}/{file} {native.member}"
+    elif native.binary.format == "elf" and "/" in name:
+        fix = f"link {file} with -Wl,-soname,{file}, and its users with -Wl,-rpath,'{folder}'"
+    else:
+        fix = f"link with -Wl,-rpath,'{folder}'"
+    what = f"is in the wheel ({copy.member}) but out of its run path's reach"
+    is_extension = any(symbol.name.startswith("PyInit_") for symbol in copy.binary.exports)
+    if reusable and (reached or is_extension):
+        detail = "It loads only if something else has brought that library in first."
+        return _Problem(Severity.WARNING, what, detail, fix)
+    return _Problem(Severity.ERROR, what, "The loader will not look there, so loading fails.", fix)
+
+
+def _absent(subject: Subject, user: Binary, name: str, searched: list[str]) -> _Problem | None:
+    distribution = subject.distribution
+    file = posixpath.basename(name)
+    if any(posixpath.basename(member) == file for member in distribution.unreadable):
+        return None
+    # A dependency cannot be what an absolute path refers to.
+    required, optional = ([], []) if name.startswith("/") else _dependencies(subject, user)
+    verdicts = {project: _supplies(subject, project, name, user) for project in required}
+    if any(verdicts.values()):
+        return None
+    if extra := next((p for p in optional if _supplies(subject, p, name, user)), None):
+        return _Problem(
+            Severity.NOTE,
+            f"comes with the optional dependency {extra}",
+            "The binary loads only where that is installed.",
+            "none if the binary is optional too; otherwise require the library's package always",
+        )
+    what = "is not in the wheel, a declared dependency or the platform"
+    if None in verdicts.values() and (folder := _foreign_folder(distribution, searched)):
+        return _Problem(
+            Severity.WARNING,
+            "is not in the wheel, and may be in a dependency",
+            f"Its run path leads to {folder}, in another package that is not part of this audit.",
+            "require the package that supplies it, and name its wheel with --with to check",
+        )
+    if outside.is_toolkit(name):
+        return _Problem(
+            Severity.WARNING,
+            what,
+            "The binary loads only where the user has installed that toolkit.",
+            "add the package that supplies it to Requires-Dist, or load the binary only on demand",
+        )
+    if outside.supplies("apache-tvm-ffi", name):
+        fix = "add apache-tvm-ffi to Requires-Dist; never bundle a second copy"
+    else:
+        fix = (
+            f"bundle it ({_GRAFTERS[user.format]}), link it statically, or add the package that "
+            "supplies it to Requires-Dist; if a dependency has it, name that wheel with --with"
+        )
+    return _Problem(Severity.ERROR, what, "Loading fails on a machine that lacks it.", fix)
+
+
+def _given(subject: Subject, project: str) -> list[Distribution]:
+    return [d for d in subject.neighbours if d.metadata and d.metadata.name == project]
+
+
+def _supplies(subject: Subject, project: str, name: str, user: Binary) -> bool | None:
+    """The project's wheel decides if it is in the run; otherwise its name has to."""
+    wheels = _given(subject, project)
+    if any(_copy_in(wheel, name, user) for wheel in wheels):
+        return True
+    # A wheel for another platform says nothing about this one.
+    machines = {(n.binary.format, n.binary.arch) for wheel in wheels for n in wheel.loadable()}
+    if wheels and (not machines or (user.format, user.arch) in machines):
+        return False
+    return outside.supplies(project, name)
+
+
+def _dependencies(subject: Subject, user: Binary) -> tuple[list[str], list[str]]:
+    """The projects always installed with the wheel, as far as the run shows; and its extras'."""
+    required: list[str] = []
+    optional: list[str] = []
+    wheels = [subject.distribution]
+    for wheel in wheels:
+        for requirement in wheel.metadata.requires if wheel.metadata else ():
+            project = canonicalize_name(requirement.name)
+            if _applies(requirement, user):
+                if project not in required:
+                    required.append(project)
+                    wheels += _given(subject, project)
+            elif wheel is subject.distribution and "extra" in str(requirement.marker):
+                optional.append(project)
+    return required, optional
+
+
+def _applies(requirement: Requirement, user: Binary) -> bool:
+    """On the binary's platform, which need not be the auditor's, under some Python 3."""
+    if requirement.marker is None:
+        return True
+    machine = _MACHINES.get((user.format, user.arch), user.arch)
+    host = _HOSTS[user.format] | {"platform_machine": machine, "extra": ""}
+    try:
+        return any(
+            requirement.marker.evaluate(
+                host | {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
+            )
+            for minor in range(8, 20)
+        )
+    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):
+        return False
+
+
+def _foreign_folder(distribution: Distribution, searched: list[str]) -> str | None:
+    """The first searched folder that only another package can fill."""
+    own = {search_path.location(name.partition("/")[0]) for name in distribution.members}
+    for folder in searched:
+        relative = posixpath.relpath(folder, search_path.SITE_PACKAGES)
+        top = relative.partition("/")[0]
+        if folder == "/prefix/lib":
+            return "the environment's lib folder"
+        if top not in (".", "..") and search_path.location(top) not in own:
+            return relative
+    return None
