@@ -1,0 +1,28 @@
+"""The options that `build` and `lock` share."""
+
+import argparse
+from importlib.util import find_spec
+from pathlib import Path
+
+from tvmbuild.errors import UsageError
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stack", help="a tvm-ffi pin and its recipes (default: default)")
+    parser.add_argument("--target", help="the machine to build for (default: this one)")
+    parser.add_argument(
+        "--recipes",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="a folder of your own recipes, stacks and targets, searched first",
+    )
+
+
+def require_build_extra() -> None:
+    if not all(map(find_spec, ("build", "rattler", "tomlkit", "uv"))):
+        raise UsageError(
+            "building needs packages that an audit-only install leaves out",
+            "install tvmbuild with its `build` extra: pip install '.[build]' in a clone",
+        )

@@ -1,0 +1,30 @@
+"""`tvmbuild lock`."""
+
+import argparse
+
+from tvmbuild.cli import _stack_options
+from tvmbuild.report.progress import StepLines
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    _stack_options.add(parser)
+    parser.add_argument(
+        "--upgrade", action="store_true", help="resolve everything again, not only what is stale"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    _stack_options.require_build_extra()
+    from tvmbuild.rebuild import locking
+    from tvmbuild.rebuild.catalog import Catalog, host_target
+
+    catalog, target = Catalog(args.recipes), args.target or host_target()
+    stack = args.stack or "default"
+    catalog.stack(stack)  # to report a mistake in it before anything is resolved
+    with StepLines() as progress:
+        written = [
+            locking.lock_target(catalog, target, progress, upgrade=args.upgrade),
+            locking.lock_stack(catalog, stack, target, progress, upgrade=args.upgrade),
+        ]
+    print("\n".join(f"wrote {path}" for path in written if path) or "the locks are current")
+    return 0

@@ -1,0 +1,1 @@
+"""Recipes, locks, sources, toolchains and the build stages."""

@@ -1,0 +1,88 @@
+"""Find recipes, stacks, targets and their locks: in the user's folders first, then in ours."""
+
+import platform
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from tvmbuild import documents
+from tvmbuild.errors import ConfigError, UsageError
+from tvmbuild.rebuild.recipes import Recipe, Stack, Target
+
+
+def host_target() -> str:
+    if sys.platform != "linux":
+        raise UsageError(
+            f"there is no toolchain for {sys.platform}: wheels are built on Linux",
+            "the audit works on this machine; run the build on Linux",
+        )
+    return f"linux-{platform.machine()}"
+
+
+def _shipped() -> Path:
+    package = Path(__file__).parent.parent
+    installed = package / "recipes"
+    return installed if installed.is_dir() else package.parent.parent / "recipes"
+
+
+class Catalog:
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        for folder in folders:
+            if not folder.is_dir():
+                raise UsageError(f"the recipes folder {folder} does not exist")
+        self._folders = (*(folder.absolute() for folder in folders), _shipped())
+
+    @property
+    def home(self) -> Path:
+        """Where locks are written: the user's first folder, if there is one."""
+        return self._folders[0]
+
+    def recipe_folder(self, name: str) -> Path:
+        found = {
+            str(canonicalize_name(path.parent.name)): path.parent
+            for folder in reversed(self._folders)
+            for path in folder.glob("*/recipe.toml")
+        }
+        return _choose("recipe", name, found)
+
+    def recipe(self, name: str) -> Recipe:
+        return documents.load(self.recipe_folder(name) / "recipe.toml", Recipe)
+
+    def stack_file(self, name: str) -> Path:
+        return self._file("stack", name)
+
+    def stack(self, name: str) -> Stack:
+        return documents.load(self.stack_file(name), Stack)
+
+    def target(self, name: str) -> Target:
+        return documents.load(self._file("target", name), Target)
+
+    def stack_lock_name(self, stack: str, target: str) -> str:
+        return f"stacks/{self.stack_file(stack).stem}.{self._file('target', target).stem}.lock"
+
+    def target_lock_name(self, target: str) -> str:
+        return f"targets/{self._file('target', target).stem}.lock"
+
+    def find(self, name: str) -> Path | None:
+        return next((f / name for f in self._folders if (f / name).is_file()), None)
+
+    def _file(self, kind: str, name: str) -> Path:
+        found = {
+            str(canonicalize_name(path.stem)): path
+            for folder in reversed(self._folders)
+            for path in folder.glob(f"{kind}s/*.toml")
+        }
+        return _choose(kind, name, found)
+
+
+def _choose(kind: str, name: str, found: dict[str, Path]) -> Path:
+    try:
+        return found[canonicalize_name(name)]
+    except KeyError:
+        known = ", ".join(sorted(p.stem if p.is_file() else p.name for p in found.values()))
+        raise ConfigError(
+            f"there is no {kind} named {name!r}; the {kind}s are {known}",
+            "to use one of your own, pass the folder that holds it as --recipes DIR",
+        ) from None

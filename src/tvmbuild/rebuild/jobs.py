@@ -1,0 +1,154 @@
+"""A job is everything that decides one wheel, gathered from the catalog and checked for staleness.
+
+Its digest is the wheel's cache key, and a wheel's provenance record holds it whole.
+"""
+
+import hashlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.utils import canonicalize_name
+
+from tvmbuild import documents
+from tvmbuild.documents import Table
+from tvmbuild.errors import ConfigError, UsageError
+from tvmbuild.rebuild import locks
+from tvmbuild.rebuild.catalog import Catalog
+from tvmbuild.rebuild.locks import CondaPackages, FileName, StackLock, TargetLock, Wheels
+from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack, Target
+
+_Lock = TypeVar("_Lock", StackLock, TargetLock)
+
+
+class Patch(Table):
+    name: str
+    sha256: Sha256
+    text: str
+
+
+class Machine(Table):
+    """A target with its locked toolchain, for one Python."""
+
+    name: Name
+    target: Target
+    python: str
+    tools: CondaPackages
+    interpreter: CondaPackages
+
+
+class Job(Table):
+    name: Name
+    recipe: Recipe
+    ffi: str
+    patches: tuple[Patch, ...]
+    source: dict[FileName, Sha256]
+    sdks: Wheels
+    requires: Wheels
+    checkout: Sha256 | None = None
+    """The digest of the user's own tree, when that stands in for the source."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    stack: str
+    machine: Machine
+    jobs: tuple[Job, ...]
+    """In build order, tvm-ffi first."""
+    together: tuple[tuple[str, ...], ...]
+    """Distributions that install together. Empty when all do."""
+    folders: Mapping[str, Path]
+    """By recipe: the user's checkout if the job has one, else the recipe's own folder."""
+
+
+def machine_for(catalog: Catalog, name: str, python: str | None = None) -> Machine:
+    target = catalog.target(name)
+    lock_name = catalog.target_lock_name(name)
+    lock = _read_lock(catalog, lock_name, TargetLock)
+    python = python or _closest_python(target)
+    if python not in target.python:
+        raise UsageError(f"the target {name} builds for Python {', '.join(target.python)}")
+    if lock.inputs != locks.target_inputs(target) or python not in lock.python:
+        raise _stale(lock_name, f"the target {name} has changed")
+    return Machine(name, target, python, lock.tools, lock.python[python])
+
+
+def plan(
+    catalog: Catalog,
+    stack_name: str,
+    machine: Machine,
+    wanted: Sequence[str] = (),
+    checkouts: Mapping[str, Path] | None = None,
+) -> Plan:
+    from tvmbuild.rebuild.sources import checkout_digest
+
+    stack = catalog.stack(stack_name)
+    own = {str(canonicalize_name(name)): path for name, path in (checkouts or {}).items()}
+    chosen = {FFI_RECIPE, *map(canonicalize_name, wanted or stack.order)}
+    for name in sorted(chosen.union(own).difference(stack.order)):
+        raise UsageError(
+            f"the stack {stack_name} has no recipe {name!r}; it has {', '.join(stack.order)}"
+        )
+    for name in sorted(own.keys() - chosen):
+        raise UsageError(f"--source names {name}, which is not among the recipes to build")
+
+    lock_name = catalog.stack_lock_name(stack_name, machine.name)
+    lock = _read_lock(catalog, lock_name, StackLock)
+    jobs = []
+    for name in (name for name in stack.order if name in chosen):
+        recipe, entry = catalog.recipe(name), lock.recipes.get(name)
+        inputs = locks.recipe_inputs(recipe, machine.target, stack.tvm_ffi)
+        if entry is None or entry.inputs != inputs or machine.python not in entry.requires:
+            raise _stale(lock_name, f"the source or requirements of {name} have changed")
+        job = Job(
+            name=name,
+            recipe=recipe,
+            ffi=stack.tvm_ffi,
+            patches=read_patches(catalog.recipe_folder(name), recipe),
+            source={} if name in own else entry.source,
+            sdks=entry.sdks,
+            requires=entry.requires[machine.python],
+            checkout=checkout_digest(own[name]) if name in own else None,
+        )
+        jobs.append(job)
+    folders = {job.name: catalog.recipe_folder(job.name) for job in jobs} | own
+    name = catalog.stack_file(stack_name).stem
+    return Plan(name, machine, tuple(jobs), _together(catalog, stack), folders)
+
+
+def read_patches(folder: Path, recipe: Recipe) -> tuple[Patch, ...]:
+    texts = {name: documents.read_text(folder / name) for name in recipe.patches}
+    return tuple(
+        Patch(name, hashlib.sha256(text.encode()).hexdigest(), text) for name, text in texts.items()
+    )
+
+
+def _together(catalog: Catalog, stack: Stack) -> tuple[tuple[str, ...], ...]:
+    groups = [[FFI_RECIPE, *group] for group in stack.together]
+    return tuple(
+        tuple(sorted({canonicalize_name(catalog.recipe(name).wheel.name) for name in group}))
+        for group in groups
+    )
+
+
+def _closest_python(target: Target) -> str:
+    """The newest that is no newer than this one: from 3.12 on, tvm-ffi uses the stable ABI."""
+    by_minor = {int(version.split(".")[1]): version for version in target.python}
+    older = [minor for minor in by_minor if minor <= sys.version_info.minor]
+    return by_minor[max(older, default=min(by_minor))]
+
+
+def _read_lock(catalog: Catalog, name: str, shape: type[_Lock]) -> _Lock:
+    path = catalog.find(name)
+    if path is None:
+        raise ConfigError(f"there is no lock {name}", _RELOCK)
+    return documents.load(path, shape)
+
+
+_RELOCK = "run `tvmbuild lock` with the same --stack, --target and --recipes"
+
+
+def _stale(lock: str, cause: str) -> ConfigError:
+    return ConfigError(f"the lock {lock} is stale: {cause}", _RELOCK)

@@ -1,0 +1,145 @@
+"""Resolve a stack and its target to exact files. Entries that are still current are kept."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from packaging import tags
+from packaging.utils import canonicalize_name
+
+from tvmbuild import documents, storage
+from tvmbuild.dists import venvs
+from tvmbuild.dists.index import Index
+from tvmbuild.errors import ConfigError
+from tvmbuild.rebuild import conda, jobs, locks, sources, toolchain
+from tvmbuild.rebuild.catalog import Catalog
+from tvmbuild.rebuild.jobs import Job
+from tvmbuild.rebuild.locks import RecipeLock, StackLock, TargetLock, Wheels
+from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION, Stack, Target
+from tvmbuild.rebuild.steps import Progress
+
+_Lock = TypeVar("_Lock", StackLock, TargetLock)
+
+# It rewrites the wheel, so it is as much a part of the build as the compiler.
+_FINISHER = "auditwheel>=6.8"
+# What a build back end uses when pyproject.toml names none (PEP 517).
+_DEFAULT_REQUIRES = ["setuptools>=40.8.0"]
+_LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+def lock_target(catalog: Catalog, name: str, progress: Progress, *, upgrade: bool) -> Path | None:
+    """Return the file written, or None if the lock was current."""
+    target, lock_name = catalog.target(name), catalog.target_lock_name(name)
+    old = None if upgrade else _existing(catalog, lock_name, TargetLock)
+    inputs = locks.target_inputs(target)
+    if old and old.inputs == inputs:
+        return None
+    progress.step(f"{name}: resolve the toolchain")
+    glibc = f"2.{_glibc_minor(target)}"
+    lock = TargetLock(
+        schema=1,
+        inputs=inputs,
+        tools=conda.resolve(target.tools, target.arch, glibc),
+        python={v: conda.resolve([f"python {v}.*"], target.arch, glibc) for v in target.python},
+    )
+    locks.write(catalog.home / lock_name, lock)
+    return catalog.home / lock_name
+
+
+def lock_stack(
+    catalog: Catalog,
+    name: str,
+    target_name: str,
+    progress: Progress,
+    *,
+    upgrade: bool,
+    stack: Stack | None = None,
+) -> Path | None:
+    """Return the file written, or None if the lock was current. `stack` overrides the file's."""
+    stack, target = stack or catalog.stack(name), catalog.target(target_name)
+    lock_name = catalog.stack_lock_name(name, target_name)
+    old = None if upgrade else _existing(catalog, lock_name, StackLock)
+    entries = {}
+    with Index() as index:
+        for recipe in stack.order:
+            entry = old.recipes.get(recipe) if old else None
+            inputs = locks.recipe_inputs(catalog.recipe(recipe), target, stack.tvm_ffi)
+            if entry is None or entry.inputs != inputs:
+                progress.step(f"{recipe}: resolve the source and requirements")
+                entry = _resolve(catalog, recipe, stack.tvm_ffi, target_name, index)
+            entries[recipe] = entry
+    lock = StackLock(schema=1, recipes=entries)
+    if lock == old:
+        return None
+    locks.write(catalog.home / lock_name, lock)
+    return catalog.home / lock_name
+
+
+def _existing(catalog: Catalog, name: str, shape: type[_Lock]) -> _Lock | None:
+    path = catalog.find(name)
+    return documents.load(path, shape) if path else None
+
+
+def _resolve(catalog: Catalog, name: str, ffi: str, target_name: str, index: Index) -> RecipeLock:
+    recipe, folder = catalog.recipe(name), catalog.recipe_folder(name)
+    target = catalog.target(target_name)
+    source = sources.pin(recipe.source, ffi, folder, index)
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch) / "source"
+        sources.unpack(Job(name, recipe, ffi, (), source, {}, {}), folder, tree, index)
+        patches = jobs.read_patches(folder, recipe)
+        if any("pyproject.toml" in patch.text for patch in patches):
+            tools = toolchain.install(jobs.machine_for(catalog, target_name)).tools
+            sources.apply_patches(patches, tree, tools)
+        requires = [*_declared_requires(tree, name), *recipe.build.requires, _FINISHER]
+    if not recipe.is_ffi:
+        # For its dependencies, and so that a source that rules the pin out is refused here.
+        requires.append(f"{FFI_DISTRIBUTION}=={ffi}")
+    return RecipeLock(
+        inputs=locks.recipe_inputs(recipe, target, ffi),
+        source=source,
+        sdks=_wheels(recipe.build.sdks, target.python[-1], target, index),
+        requires={python: _wheels(requires, python, target, index) for python in target.python},
+    )
+
+
+def _declared_requires(tree: Path, name: str) -> list[str]:
+    path = tree / "pyproject.toml"
+    if not path.is_file() and not (tree / "setup.py").is_file():
+        raise ConfigError(f"the source of {name} has neither pyproject.toml nor setup.py")
+    project = documents.read_toml(path) if path.is_file() else {}
+    try:
+        table = msgspec.convert(project.get("build-system", {}), dict[str, object])
+        return msgspec.convert(table.get("requires", _DEFAULT_REQUIRES), list[str])
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"build-system.requires of {name} is invalid: {error}") from None
+
+
+def _glibc_minor(target: Target) -> int:
+    return int(target.policy.rpartition("_")[2])
+
+
+def _wheels(requirements: Iterable[str], python: str, target: Target, index: Index) -> Wheels:
+    if not (requirements := list(requirements)):
+        return {}
+    platforms = [
+        f"{policy}_{target.arch}"
+        for minor in range(_glibc_minor(target), 4, -1)
+        for policy in filter(None, (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
+    ]
+    version = tuple(map(int, python.split(".")))
+    interpreter = f"cp{python.replace('.', '')}"
+    supported = [
+        *tags.cpython_tags(version, [interpreter], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
+    ]
+    wheels = {}
+    for pin in venvs.resolve(requirements, python, f"{target.arch}-{target.policy}"):
+        if canonicalize_name(pin.name) != FFI_DISTRIBUTION:  # the stack builds its own
+            file = index.best_wheel(pin, supported, python)
+            wheels[file.filename] = file.sha256 or storage.sha256_of(
+                index.fetch(file.project, file.filename)
+            )
+    return wheels

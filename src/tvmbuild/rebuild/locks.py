@@ -1,0 +1,57 @@
+"""The formats that `tvmbuild lock` writes. They name files and hashes, and never an address."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tvmbuild import documents, storage
+from tvmbuild.documents import Table
+from tvmbuild.rebuild.recipes import Recipe, Sha256, Target
+
+_HEADER = "# Written by `tvmbuild lock`. Do not edit.\n"
+
+FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\]*$")]
+CondaPath = Annotated[str, msgspec.Meta(pattern=r"^[\w-]+/\w[^/\\]*-[^/\\-]+-[^/\\-]+$")]
+
+Wheels = dict[FileName, Sha256]
+CondaPackages = dict[CondaPath, Sha256]
+
+
+class RecipeLock(Table):
+    inputs: Sha256
+    """What the entry was resolved from; when that changes, the entry is stale."""
+    source: dict[FileName, Sha256] = {}
+    """The archive. Empty for git, where the recipe's commit is the hash."""
+    sdks: Wheels = {}
+    requires: dict[str, Wheels] = {}
+    """By Python version."""
+
+
+class StackLock(Table):
+    schema: Literal[1]
+    recipes: dict[str, RecipeLock]
+
+
+class TargetLock(Table):
+    schema: Literal[1]
+    inputs: Sha256
+    tools: CondaPackages
+    python: dict[str, CondaPackages]
+
+
+def recipe_inputs(recipe: Recipe, target: Target, ffi: str) -> str:
+    needs = (recipe.source, recipe.build.requires, recipe.build.sdks)
+    return documents.digest(needs, ffi, target.platform_tag, target.python)
+
+
+def target_inputs(target: Target) -> str:
+    return documents.digest(target.arch, target.tools, target.python)
+
+
+def write(path: Path, lock: StackLock | TargetLock) -> None:
+    import tomlkit
+
+    data: dict[str, Any] = msgspec.to_builtins(lock)
+    with storage.whole_file(path) as partial:
+        partial.write_text(_HEADER + tomlkit.dumps(data), encoding="utf-8")

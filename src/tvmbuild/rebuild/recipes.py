@@ -1,0 +1,149 @@
+"""The formats that people write: recipes, stacks and targets. docs/recipes.md describes them."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from tvmbuild.documents import Table
+
+FFI_RECIPE = "tvm-ffi"
+FFI_DISTRIBUTION = "apache-tvm-ffi"
+
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Name = Annotated[str, Meta(pattern="^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+
+
+def _check_inside(paths: Iterable[str]) -> None:
+    for path in paths:
+        parts = PurePosixPath(path).parts
+        if not parts or parts[0] == "/" or ".." in parts or "\\" in path:
+            raise ValueError(f"{path!r} must be a relative path, with forward slashes and no `..`")
+
+
+def _check_requirements(requirements: Iterable[str]) -> None:
+    for text in requirements:
+        try:
+            Requirement(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a requirement such as `name==1.0`") from None
+
+
+class Source(Table):
+    sdist: str | None = None
+    url: str | None = None
+    path: str | None = None
+    git: str | None = None
+    commit: Annotated[str, Meta(pattern="^[0-9a-f]{40}$")] | None = None
+    folder: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(kind is not None for kind in (self.sdist, self.url, self.path, self.git)) != 1:
+            raise ValueError("a source is exactly one of `sdist`, `url`, `path` and `git`")
+        if (self.git is None) != (self.commit is None):
+            raise ValueError("`git` and `commit` go together")
+        _check_requirements([self.sdist.replace("{ffi}", "0")] if self.sdist else [])
+        _check_inside(filter(None, [self.folder, self.path]))
+
+
+class Unity(Table):
+    targets: tuple[str, ...] = ()
+    batch: Annotated[int, Meta(ge=2)] = 16
+    alone: tuple[str, ...] = ()
+
+
+class Build(Table):
+    requires: tuple[str, ...] = ()
+    sdks: tuple[str, ...] = ()
+    vendored_ffi: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    config_settings: dict[str, str | tuple[str, ...]] = {}
+    cmake: dict[str, str | bool] = {}
+    unity: Unity = Unity()
+
+    def __post_init__(self) -> None:
+        _check_requirements(self.requires + self.sdks)
+        _check_inside(self.vendored_ffi)
+
+
+class Exports(Table):
+    namespaces: tuple[Annotated[str, Meta(pattern=r"^\w+(::\w+)*$")], ...] = ()
+    symbols: tuple[Annotated[str, Meta(pattern=r"^[\w*?\[\]!.$-]+$")], ...] = ()
+
+
+class Component(Table):
+    """Something linked statically or compiled in, for the SBOM."""
+
+    name: str
+    version: str | None = None
+    package: str | None = None
+    """The locked package that supplies it, and so gives its version."""
+    license: str | None = None
+
+
+class Product(Table):
+    name: Name
+    libraries: Annotated[tuple[str, ...], Meta(min_length=1)]
+    label: Annotated[str, Meta(pattern=r"^[a-z0-9]+(\.[a-z0-9]+)*$")] = "tvmbuild"
+    external: tuple[str, ...] = ()
+    contains: tuple[Component, ...] = ()
+
+
+class Recipe(Table):
+    schema: Literal[1]
+    source: Source
+    wheel: Product
+    patches: tuple[str, ...] = ()
+    build: Build = Build()
+    exports: dict[str, Exports] = {}
+
+    def __post_init__(self) -> None:
+        _check_inside(self.patches)
+
+    @property
+    def is_ffi(self) -> bool:
+        return canonicalize_name(self.wheel.name) == FFI_DISTRIBUTION
+
+
+class Stack(Table):
+    schema: Literal[1]
+    tvm_ffi: str
+    recipes: tuple[Name, ...] = ()
+    together: tuple[tuple[Name, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        Version(self.tvm_ffi)
+        known = {canonicalize_name(name) for name in (FFI_RECIPE, *self.recipes)}
+        for name in (name for group in self.together for name in group):
+            if canonicalize_name(name) not in known:
+                raise ValueError(f"`together` names {name!r}, which is not in `recipes`")
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Every other recipe builds against tvm-ffi, and none against another."""
+        return tuple(dict.fromkeys(map(canonicalize_name, (FFI_RECIPE, *self.recipes))))
+
+
+class Target(Table):
+    schema: Literal[1]
+    arch: Literal["x86_64", "aarch64"]
+    policy: Annotated[str, Meta(pattern=r"^manylinux_2_\d+$")]
+    python: Annotated[tuple[str, ...], Meta(min_length=1)]
+    tools: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for version in self.python:
+            if not re.fullmatch(r"3\.\d+", version):
+                raise ValueError(f"{version!r} is not a Python version such as '3.12'")
+
+    @property
+    def platform_tag(self) -> str:
+        return f"{self.policy}_{self.arch}"

@@ -1,0 +1,128 @@
+"""Install a target's locked toolchain, and describe the environment that builds run in."""
+
+import platform
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from tvmbuild import documents, storage
+from tvmbuild.errors import ConfigError, UsageError
+from tvmbuild.rebuild import conda
+from tvmbuild.rebuild.jobs import Machine
+
+NATIVE = Path(__file__).parent / "native"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    machine: Machine
+    tools: Path
+    python: Path
+
+    @property
+    def cc(self) -> Path:
+        return self.tools / "bin" / f"{_triple(self.machine)}-clang"
+
+    @property
+    def cxx(self) -> Path:
+        return self.tools / "bin" / f"{_triple(self.machine)}-clang++"
+
+    @property
+    def sysroot(self) -> Path:
+        return self.tools / _conda_triple(self.machine) / "sysroot"
+
+    @property
+    def compiler_identity(self) -> str:
+        """Changes only when the same input could compile differently, unlike the whole lock."""
+        compiler = [
+            sha256
+            for path, sha256 in self.machine.tools.items()
+            if conda.split(path)[0].startswith(("clang-", "libclang-cpp", "libllvm"))
+        ]
+        return documents.digest(compiler, _driver_options(self.machine))
+
+
+def install(machine: Machine) -> Toolchain:
+    """The toolchain in the cache. Once it is there, this needs no network."""
+    arch = machine.target.arch
+    if arch != platform.machine():
+        raise UsageError(
+            f"the target {machine.name} builds on {arch}, and this is {platform.machine()}"
+        )
+    python = _prefix(
+        documents.digest(machine.interpreter),
+        lambda prefix: conda.install(machine.interpreter, prefix, arch),
+    )
+
+    def install_tools(prefix: Path) -> None:
+        conda.install(machine.tools, prefix, arch)
+        _add_driver(Toolchain(machine, prefix, python / "bin" / "python"))
+
+    nonshared = storage.sha256_of(NATIVE / "nonshared.cc")
+    key = documents.digest(
+        machine.tools, machine.target.policy, _driver_options(machine), nonshared
+    )
+    return Toolchain(machine, _prefix(key, install_tools), python / "bin" / "python")
+
+
+def _prefix(key: str, fill: Callable[[Path], None]) -> Path:
+    # conda packages have their prefix written into them, so a prefix cannot be made elsewhere and
+    # renamed. A mark, written last, tells a whole one from one that was interrupted.
+    prefix = storage.cache_dir() / "toolchains" / key[:16]
+    mark = prefix / ".complete"
+    if not mark.exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(prefix.with_suffix(".lock")):
+            if not mark.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                fill(prefix)
+                mark.touch()
+    return prefix
+
+
+def _triple(machine: Machine) -> str:
+    return f"{machine.target.arch}-unknown-linux-gnu"
+
+
+def _conda_triple(machine: Machine) -> str:
+    return f"{machine.target.arch}-conda-linux-gnu"
+
+
+def _version(machine: Machine, package: str) -> str:
+    wanted = f"{package}_{conda.SUBDIRS[machine.target.arch]}"
+    for name, version, _ in map(conda.split, machine.tools):
+        if name == wanted:
+            return version
+    raise ConfigError(f"the target {machine.name} needs {wanted} among its `tools`")
+
+
+def _driver_options(machine: Machine) -> list[str]:
+    root, triple = "<CFGDIR>/..", _conda_triple(machine)
+    headers = f"{root}/{triple}/include/c++/{_version(machine, 'libstdcxx-devel')}"
+    return [
+        f"--sysroot={root}/{triple}/sysroot",
+        f"--gcc-install-dir={root}/lib/gcc/{triple}/{_version(machine, 'libgcc-devel')}",
+        f"-stdlib++-isystem {headers}",
+        f"-stdlib++-isystem {headers}/{triple}",
+        "-fuse-ld=lld",
+        f"-L{root}/old-runtime",
+        *machine.target.flags,
+        *machine.target.link_flags,
+    ]
+
+
+def _add_driver(toolchain: Toolchain) -> None:
+    """Called as TRIPLE-clang, clang reads TRIPLE.cfg; so configure scripts get the flags too."""
+    from tvmbuild.rebuild.old_runtime import write_old_runtime
+
+    machine = toolchain.machine
+    for name in (toolchain.cc, toolchain.cxx):
+        name.symlink_to("clang")
+    options = "".join(f"{option}\n" for option in _driver_options(machine))
+    toolchain.cc.with_name(f"{_triple(machine)}.cfg").write_text(options)
+    write_old_runtime(
+        toolchain.tools / "old-runtime", toolchain.tools / "lib", machine.target, toolchain.cxx
+    )

@@ -1,0 +1,64 @@
+"""Progress of long jobs, on stderr: a live line on a terminal, and sparse plain lines in a log."""
+
+import shutil
+import sys
+import time
+from typing import Self
+
+_LOG_INTERVAL_SECONDS = 30
+
+
+class StepLines:
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._description: str | None = None
+        self._started = self._reported = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.finish()
+
+    def step(self, description: str) -> None:
+        self.finish()
+        self._description = description
+        self._started = self._reported = time.monotonic()
+        self._show(description)
+
+    def advance(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not self._live and now - self._reported < _LOG_INTERVAL_SECONDS:
+            return
+        self._reported, elapsed = now, now - self._started
+        line = f"{self._description} [{done}/{total}] {duration(elapsed)}"
+        if 0 < done < total:
+            line += f", about {duration(elapsed / done * (total - done))} left"
+        self._show(line)
+
+    def warn(self, message: str) -> None:
+        self._clear()
+        print(f"warning: {message}", file=sys.stderr)
+
+    def finish(self) -> None:
+        """Close the current step, so that a result can be printed."""
+        if self._description and self._live:
+            self._show(f"{self._description} ({duration(time.monotonic() - self._started)})")
+            print(file=sys.stderr)
+        self._description = None
+
+    def _show(self, line: str) -> None:
+        self._clear()
+        if self._live:
+            width = shutil.get_terminal_size().columns - 1
+            print(line[:width], end="", file=sys.stderr, flush=True)
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+    def _clear(self) -> None:
+        if self._live:
+            print("\r\x1b[K", end="", file=sys.stderr)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
