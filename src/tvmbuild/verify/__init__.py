@@ -1,0 +1,46 @@
+"""Install wheels in a throwaway environment and run the scenarios known to crash them."""
+
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from tvmbuild import storage
+from tvmbuild.dists import venvs
+from tvmbuild.errors import UsageError
+from tvmbuild.verify import running, selection, wheel_sets
+from tvmbuild.verify.running import Outcome
+
+
+def verify(
+    targets: Sequence[Path],
+    *,
+    python: str,
+    requirements: Sequence[str] = (),
+    only: Collection[str] = (),
+    opt_in: Collection[str] = (),
+    timeout: float = running.TIMEOUT,
+    announce: Callable[[str], None] = lambda _: None,
+) -> Iterator[Outcome]:
+    """Yield each scenario's outcome. Wheels that cannot share a process get separate environments."""
+    groups = wheel_sets.groups(wheel_sets.collect(targets))
+    chosen = [selection.select(group, only, opt_in) for group in groups]
+    if not any(chosen):
+        raise UsageError("no scenario applies to these wheels, so nothing can be verified")
+    # In the cache, where uv can link files instead of copying them.
+    parent = storage.cache_dir() / "verify"
+    parent.mkdir(parents=True, exist_ok=True)
+    for group, scenarios in zip(groups, chosen, strict=True):
+        if not scenarios:
+            continue
+        label = " + ".join(wheel.name for wheel in group)
+        with tempfile.TemporaryDirectory(dir=parent) as scratch:
+            announce(f"install {label}")
+            interpreter = venvs.create(Path(scratch) / "env", python)
+            neighbours = sorted({item for scenario in scenarios for item in scenario.installs})
+            wheels = [wheel.path for wheel in group]
+            # A scenario's exact neighbour wins over, say, the triton that torch asks for.
+            pins = [item for item in neighbours if "==" in item]
+            venvs.install(interpreter, [*wheels, *neighbours, *requirements], overrides=pins)
+            for scenario in scenarios:
+                announce(f"run {scenario.name}")
+                yield running.run(scenario, interpreter, label, timeout)

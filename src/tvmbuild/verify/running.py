@@ -1,0 +1,76 @@
+"""Run one scenario in a child process, and say how it ended."""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tvmbuild import processes
+from tvmbuild.verify.selection import PROGRAMS, Scenario
+
+TIMEOUT = 300.0
+
+_SKIP = 77  # a program's exit status when the machine lacks what it needs, as in automake
+_LAST_LINES = 15
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scenario: str
+    environment: str
+    status: Literal["passed", "failed", "skipped"]
+    seconds: float
+    reason: str | None = None
+    signal: str | None = None
+    last_lines: tuple[str, ...] = ()
+
+
+def run(scenario: Scenario, python: Path, environment: str, timeout: float = TIMEOUT) -> Outcome:
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as home:
+        # -I keeps the user's PYTHONPATH and site-packages out; faulthandler names the Python line.
+        command = [python, "-I", "-u", "-X", "faulthandler", PROGRAMS / scenario.program]
+        done = processes.run(
+            [*map(str, command), *scenario.arguments],
+            env=_environment(python, home),
+            cwd=Path(home),
+            timeout=timeout,
+        )
+    seconds = time.monotonic() - started
+    last = tuple(
+        line for line in done.tail if line.strip() and not line.startswith("Extension modules:")
+    )
+    if done.timed_out:
+        reason, signal = f"no result within {timeout:g} s", None
+    elif done.status == 0:
+        return Outcome(scenario.name, environment, "passed", seconds)
+    elif done.status == _SKIP:
+        return Outcome(scenario.name, environment, "skipped", seconds, last[-1] if last else None)
+    else:
+        reason = f"killed by {done.signal}" if done.signal else f"exit status {done.status}"
+        signal = done.signal
+    return Outcome(scenario.name, environment, "failed", seconds, reason, signal, _telling(last))
+
+
+def _telling(lines: tuple[str, ...]) -> tuple[str, ...]:
+    """The last lines. A crash's stack is printed innermost first, so there its start is kept."""
+    for index, line in enumerate(lines):
+        if line.startswith(("Fatal Python error", "!!!!!!! Segfault")):
+            return lines[max(index - 3, 0) :][:_LAST_LINES]
+    return lines[-_LAST_LINES:]
+
+
+def _environment(python: Path, home: str) -> dict[str, str]:
+    return {
+        "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)]),
+        **{name: os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ},
+        "HOME": home,
+        "TMPDIR": home,
+        "LC_ALL": "C.UTF-8",
+        # glibc scribbles on freed memory, so that a use after free fails every time.
+        "MALLOC_PERTURB_": "165",
+        # Otherwise importing tvm_ffi beside torch compiles an extension, for minutes.
+        "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+    }

@@ -1,0 +1,70 @@
+"""Which scenarios apply to a set of wheels. scenarios/scenarios.toml lists them."""
+
+import fnmatch
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from tvmbuild import documents
+from tvmbuild.documents import Table
+from tvmbuild.errors import UsageError
+from tvmbuild.verify.wheel_sets import Wheel
+
+PROGRAMS = Path(__file__).parent / "scenarios"
+
+
+class Scenario(Table):
+    name: str
+    program: str
+    arguments: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    """Top-level modules that the wheels must provide."""
+    installs: tuple[str, ...] = ()
+    opt_in: str | None = None
+    each_module: bool = False
+    """Run once for every module that no other scenario knows, put in place of `{module}`."""
+
+
+class _Listing(Table):
+    schema: Literal[1]
+    scenario: tuple[Scenario, ...]
+
+
+def select(
+    wheels: Sequence[Wheel], only: Collection[str], opt_in: Collection[str]
+) -> list[Scenario]:
+    listed = documents.load(PROGRAMS / "scenarios.toml", _Listing).scenario
+    offered = sorted({scenario.opt_in for scenario in listed if scenario.opt_in})
+    for name in set(opt_in).difference(offered):
+        raise UsageError(f"there is no opt-in named {name!r}; there is {', '.join(offered)}")
+    present = {module for wheel in wheels for module in wheel.modules}
+    scenarios = list(_expand(listed, present))
+    for pattern in only:
+        if not fnmatch.filter([scenario.name for scenario in scenarios], pattern) and not (
+            fnmatch.filter([scenario.name for scenario in listed], pattern)
+        ):
+            names = ", ".join(scenario.name for scenario in scenarios)
+            raise UsageError(f"no scenario matches {pattern!r}; there are {names}")
+    return [
+        scenario
+        for scenario in scenarios
+        if present.issuperset(scenario.needs)
+        and scenario.opt_in in (None, *opt_in)
+        and (not only or any(fnmatch.fnmatchcase(scenario.name, pattern) for pattern in only))
+    ]
+
+
+def _expand(listed: Sequence[Scenario], present: set[str]) -> Iterator[Scenario]:
+    unknown = sorted(present.difference(*(scenario.needs for scenario in listed)))
+    for scenario in listed:
+        if not scenario.each_module:
+            yield scenario
+            continue
+        for module in unknown:
+            yield replace(
+                scenario,
+                name=scenario.name.format(module=module),
+                arguments=tuple(word.format(module=module) for word in scenario.arguments),
+            )

@@ -1,0 +1,70 @@
+"""The wheels to verify, and which of them install together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tvmbuild.dists import provenance
+from tvmbuild.dists.distribution import installed_path
+from tvmbuild.dists.wheel import read_wheel
+from tvmbuild.errors import InputError
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    name: str
+    modules: frozenset[str]
+    """The top-level names that it makes importable."""
+    together: tuple[tuple[str, ...], ...]
+
+
+def collect(targets: Sequence[Path]) -> list[Wheel]:
+    wheels: dict[str, Wheel] = {}
+    for target in targets:
+        paths = [target]
+        if target.is_dir():
+            paths = sorted(path for path in target.iterdir() if path.suffix.lower() == ".whl")
+        if not paths:
+            raise InputError(f"there are no wheels in {target}")
+        for wheel in map(_read, paths):
+            if (other := wheels.setdefault(wheel.name, wheel)).path != wheel.path:
+                raise InputError(
+                    f"{other.path.name} and {wheel.path.name} cannot both be installed",
+                    "name the wheels to verify, one for each project",
+                )
+    return list(wheels.values())
+
+
+def groups(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
+    """As the stack that built them says. A wheel that no stack mentions joins every group."""
+    declared = sorted({group for wheel in wheels for group in wheel.together})
+    mentioned = {name for group in declared for name in group}
+    found = [
+        [wheel for wheel in wheels if wheel.name in group or wheel.name not in mentioned]
+        for group in declared or [()]
+    ]
+    largest: list[list[Wheel]] = []
+    for group in sorted(found, key=len, reverse=True):
+        if not any(set(group) <= set(other) for other in largest):
+            largest.append(group)
+    return largest
+
+
+def _read(path: Path) -> Wheel:
+    distribution = read_wheel(path)
+    if distribution.metadata is None:
+        raise InputError(f"{path} has no usable metadata", f"tvmbuild audit {path}")
+    modules = set()
+    for member in map(PurePosixPath, map(installed_path, distribution.members)):
+        if len(member.parts) == 2 and member.name == "__init__.py":
+            modules.add(member.parts[0])
+        elif len(member.parts) == 1 and member.suffix in (".py", ".so"):
+            modules.add(member.name.partition(".")[0])
+    record = provenance.read(path)
+    return Wheel(
+        path.absolute(),
+        distribution.metadata.name,
+        frozenset(filter(str.isidentifier, modules)),
+        record.together if record else (),
+    )
