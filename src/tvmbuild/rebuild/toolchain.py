@@ -59,6 +59,8 @@ def install(machine: Machine) -> Toolchain:
 
     def install_tools(prefix: Path) -> None:
         conda.install(machine.tools, prefix, arch)
+        if not (shell := prefix / "bin" / "sh").exists():
+            shell.symlink_to("bash")
         _add_driver(Toolchain(machine, prefix, python / "bin" / "python"))
 
     nonshared = storage.sha256_of(NATIVE / "nonshared.cc")

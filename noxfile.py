@@ -1,0 +1,76 @@
+"""Thin calls of tvmbuild and of the checks. Arguments after `--` pass through."""
+
+import platform
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "virtualenv"
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+OUTPUT = f"dist/linux-{platform.machine()}"
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".[build]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def tvmbuild(session: nox.Session, command: str, *defaults: str) -> None:
+    install(session)
+    session.run("tvmbuild", command, *(session.posargs or defaults))
+
+
+@nox.session(default=False)
+def build(session: nox.Session) -> None:
+    """Build a stack's wheels into dist/."""
+    tvmbuild(session, "build")
+
+
+@nox.session(default=False)
+def audit(session: nox.Session) -> None:
+    """Audit the wheels in dist/, or those named."""
+    session.install("-e", ".")
+    session.run("tvmbuild", "audit", *(session.posargs or [OUTPUT]))
+
+
+@nox.session(default=False)
+def verify(session: nox.Session) -> None:
+    """Run the crash scenarios on the wheels in dist/, or on those named."""
+    tvmbuild(session, "verify", OUTPUT)
+
+
+@nox.session(default=False)
+def lock(session: nox.Session) -> None:
+    """Bring the locks up to date."""
+    tvmbuild(session, "lock")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, formatting and the layers of the package."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    """Strict mypy on the source."""
+    install(session, "typecheck")
+    session.run("mypy", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests that take minutes."""
+    install(session, "test")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(name="tests-real", default=False)
+def tests_real(session: nox.Session) -> None:
+    """The tests on published wheels and on the full builds: hours, and several GB."""
+    install(session, "test")
+    session.run("pytest", "-m", "real", *session.posargs)

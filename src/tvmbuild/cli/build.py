@@ -1,0 +1,126 @@
+"""`tvmbuild build`."""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
+
+from tvmbuild import storage
+from tvmbuild.cli import _stack_options
+from tvmbuild.errors import UsageError
+from tvmbuild.report import text
+from tvmbuild.report.progress import StepLines
+
+if TYPE_CHECKING:
+    from tvmbuild.rebuild.jobs import Plan
+    from tvmbuild.rebuild.workspace import Options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names", nargs="*", metavar="RECIPE", help="recipes of the stack (default: all of them)"
+    )
+    _stack_options.add(parser)
+    parser.add_argument(
+        "-w", "--wheel-dir", type=Path, metavar="DIR", help="output folder (default: dist/TARGET)"
+    )
+    parser.add_argument(
+        "--source",
+        action="append",
+        default=[],
+        type=_checkout,
+        metavar="NAME=PATH",
+        help="build the recipe NAME from a copy of your own checkout",
+    )
+    parser.add_argument(
+        "--python", metavar="X.Y", help="the Python to build for (default: one that suits this one)"
+    )
+    parser.add_argument(
+        "-j", "--jobs", type=int, metavar="N", help="compilers at once (default: what fits)"
+    )
+    parser.add_argument("--no-compiler-cache", action="store_true", help="compile without ccache")
+    parser.add_argument(
+        "--from",
+        dest="original",
+        type=Path,
+        metavar="WHEEL",
+        help="build a wheel again from its provenance record, and compare the two",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    _stack_options.require_build_extra()
+    from tvmbuild.rebuild import jobs, resources
+    from tvmbuild.rebuild.catalog import Catalog, host_target
+    from tvmbuild.rebuild.workspace import Options
+
+    host, catalog = host_target(), Catalog(args.recipes)
+    if args.jobs is not None and args.jobs < 1:
+        raise UsageError("--jobs must be at least 1")
+    options = Options(args.jobs or resources.job_count(), not args.no_compiler_cache)
+    if args.original:
+        return _reproduce(args, options)
+    machine = jobs.machine_for(catalog, args.target or host, args.python)
+    plan = jobs.plan(catalog, args.stack or "default", machine, args.names, dict(args.source))
+    return 0 if _build(plan, args.wheel_dir or Path("dist", machine.name), options) else 1
+
+
+def _checkout(argument: str) -> tuple[str, Path]:
+    name, _, path = argument.partition("=")
+    if not name or not path:
+        raise argparse.ArgumentTypeError(f"{argument!r} is not NAME=PATH")
+    return canonicalize_name(name), Path(path).expanduser().absolute()
+
+
+def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = False) -> Path | None:
+    """The last wheel, or None if the gate refused one."""
+    from tvmbuild.rebuild import gate, pipeline
+
+    with StepLines() as progress:
+        for built in pipeline.build(plan, output, options, progress):
+            progress.finish()
+            if not built.passed:
+                for failure in built.audit.failures:
+                    text.write_failure(failure, sys.stderr)
+                text.write(built.audit, sys.stdout, fail_on=gate.FAIL_ON)
+                print(f"refused {built.recipe}: it fails the audit, and stays at {built.wheel}")
+                return None
+            if not quiet:
+                print(f"{'up to date' if built.reused else 'built'} {built.wheel}", flush=True)
+    return built.wheel
+
+
+def _reproduce(args: argparse.Namespace, options: "Options") -> int:
+    from tvmbuild.rebuild import reproducing
+    from tvmbuild.rebuild.catalog import Catalog
+
+    if args.names or args.stack or args.target or args.python:
+        raise UsageError(
+            "--from takes the recipe, stack, target and Python from the wheel's record"
+        )
+    original: Path = args.original
+    plan = reproducing.plan_from(original, Catalog(args.recipes), dict(args.source))
+    if args.wheel_dir and args.wheel_dir.resolve() == original.resolve().parent:
+        raise UsageError(f"the rebuilt wheel would replace {original}", "choose another -w DIR")
+    storage.cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=storage.cache_dir(), prefix="from-") as scratch:
+        output = args.wheel_dir or Path(scratch, "output")
+        fresh = replace(options, work_root=Path(scratch))
+        rebuilt = _build(plan, output, fresh, quiet=not args.wheel_dir)
+        if rebuilt is None:
+            return 1
+        before, after = storage.sha256_of(original), storage.sha256_of(rebuilt)
+        if before == after:
+            print(f"identical: sha256 {after}")
+            return 0
+        print(f"not identical: sha256 {before} became {after}")
+        differences = reproducing.differences(original, rebuilt)
+    for member, how in differences.items():
+        print(f"  {text.printable(member)}: {how}")
+    if not differences:
+        print("  every member is the same; the order, times or compression of the archive differ")
+    return 1

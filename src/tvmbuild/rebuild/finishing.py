@@ -1,0 +1,139 @@
+"""From the back end's wheel to the one we ship: tagged, pinned, labelled and with its record."""
+
+import fnmatch
+import importlib.metadata
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from tvmbuild.dists import dist_info, provenance
+from tvmbuild.dists.provenance import Provenance
+from tvmbuild.dists.wheel import read_member, read_wheel
+from tvmbuild.dists.writer import rewrite_wheel
+from tvmbuild.documents import Table
+from tvmbuild.errors import BuildError
+from tvmbuild.rebuild import sbom
+from tvmbuild.rebuild.jobs import Job, Machine, Plan
+from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
+from tvmbuild.rebuild.steps import Progress, Step
+from tvmbuild.rebuild.workspace import Workspace
+
+
+class Recorded(Table):
+    """The `build` part of a provenance record: enough to build the wheel again."""
+
+    machine: Machine
+    jobs: tuple[Job, ...]
+    """tvm-ffi's first, the wheel's own last."""
+
+
+def tool_version() -> str:
+    return importlib.metadata.version("tvmbuild")
+
+
+def finish(
+    raw: Path, plan: Plan, job: Job, workspace: Workspace, folder: Path, progress: Progress
+) -> Path:
+    """Write the finished wheel into `folder`."""
+    step = Step(job.name, "finish", workspace.logs, progress)
+    check_contents(raw, job)
+    tagged = _run_auditwheel(raw, job, workspace, step)
+    wheel = read_wheel(tagged)
+    assert wheel.metadata
+    name, version = wheel.metadata.name, f"{wheel.metadata.version.public}+{job.recipe.wheel.label}"
+    (info,) = dist_info.folders(wheel.members)
+    ffi = plan.jobs[0]
+    contained = sbom.components(job, ffi, plan.machine)
+    recorded = Recorded(plan.machine, (ffi,) if job is ffi else (ffi, job))
+    record = Provenance(
+        schema=1,
+        tool=f"tvmbuild {tool_version()}",
+        stack=plan.stack,
+        tvm_ffi=job.ffi,
+        together=plan.together,
+        binaries={native.member: wheel.members[native.member].digest for native in wheel.natives},
+        contains={component["name"]: component["version"] for component in contained},
+        build=msgspec.to_builtins(recorded),
+    )
+    metadata = read_member(tagged, f"{info}/METADATA").decode()
+    put = {
+        f"{info}/METADATA": edit_metadata(metadata, version, None if job is ffi else job.ffi),
+        f"{info}/{provenance.RECORD_NAME}": provenance.encode(record),
+        f"{info}/{provenance.SBOM_NAME}": sbom.document(name, version, tool_version(), contained),
+    }
+    project, _, tags = tagged.name.split("-", 2)
+    finished = folder / f"{project}-{version}-{tags}"
+    rewrite_wheel(tagged, finished, put, rename_dist_info=f"{project}-{version}.dist-info")
+    step.note(f"wrote {finished.name}")
+    return finished
+
+
+def check_contents(path: Path, job: Job) -> None:
+    """A back end can succeed with no native library in the wheel, or with another project."""
+    wheel, wanted = read_wheel(path), job.recipe.wheel
+    if wheel.metadata is None or wheel.metadata.name != canonicalize_name(wanted.name):
+        raise BuildError(f"{job.name}: the build made {path.name}, not a wheel of {wanted.name}")
+    if job.recipe.is_ffi and Version(wheel.metadata.version.public) != Version(job.ffi):
+        raise BuildError(f"{job.name}: the build made {path.name}, but the stack pins {job.ffi}")
+    members = [native.member for native in wheel.loadable()]
+    if absent := [name for name in wanted.libraries if not fnmatch.filter(members, name)]:
+        raise BuildError(
+            f"{job.name}: {path.name} lacks {', '.join(absent)}, which the recipe names; "
+            f"its binaries are: {', '.join(members) or 'none'}"
+        )
+    if not job.recipe.is_ffi:
+        for native in wheel.loadable():
+            if any(symbol.name == "TVMFFIFunctionGetGlobal" for symbol in native.binary.exports):
+                raise BuildError(
+                    f"{job.name}: {native.member} is a second libtvm_ffi",
+                    "link the shared libtvm_ffi, and keep it out of the project's install rules",
+                )
+
+
+def edit_metadata(text: str, version: str, ffi: str | None) -> bytes:
+    """Set the version, and require exactly the tvm-ffi release `ffi`, keeping extras."""
+    head, separator, body = text.replace("\r\n", "\n").partition("\n\n")
+    lines, extras = [], set[str]()
+    for line in re.split(r"\n(?![ \t])", head.rstrip("\n")):
+        field, _, value = line.partition(":")
+        if field.lower() == "version":
+            line = f"Version: {version}"
+        elif ffi and field.lower() == "requires-dist":
+            requirement = Requirement(" ".join(value.split()))
+            if canonicalize_name(requirement.name) == FFI_DISTRIBUTION:
+                if requirement.marker is None:
+                    extras |= requirement.extras
+                    continue
+                line = f"{field}: {_pin(ffi, requirement.extras)}; {requirement.marker}"
+        lines.append(line)
+    if ffi:
+        lines.append(f"Requires-Dist: {_pin(ffi, extras)}")
+    return ("\n".join(lines) + (separator or "\n") + body).encode()
+
+
+def _pin(ffi: str, extras: set[str]) -> str:
+    brackets = f"[{','.join(sorted(extras))}]" if extras else ""
+    return f"{FFI_DISTRIBUTION}{brackets}=={ffi}"
+
+
+def _run_auditwheel(raw: Path, job: Job, workspace: Workspace, step: Step) -> Path:
+    output = workspace.root / "tagged"
+    shutil.rmtree(output, ignore_errors=True)
+    toolchain = workspace.toolchain
+    tag = toolchain.machine.target.platform_tag
+    external = (*(() if job.recipe.is_ffi else ("libtvm_ffi.so",)), *job.recipe.wheel.external)
+    # Without --ldpaths it would graft whatever the host has in /usr/lib.
+    search = [toolchain.tools / "old-runtime", toolchain.sysroot / "lib64"]
+    command = [
+        *(str(workspace.python), "-m", "auditwheel", "repair", str(raw), "-w", str(output)),
+        *("--plat", tag, "--only-plat", "--ldpaths", ":".join(map(str, search))),
+        *(word for name in external for word in ("--exclude", name)),
+    ]
+    step.run(command, workspace.environment(job), workspace.root)
+    (tagged,) = output.glob("*.whl")
+    return tagged

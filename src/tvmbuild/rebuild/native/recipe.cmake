@@ -1,0 +1,87 @@
+# Applies a recipe's export lists and unity batches to the project's targets once they all exist,
+# so that no CMakeLists.txt needs a patch for them. TVMBUILD_SETTINGS names a JSON file.
+file(READ "$ENV{TVMBUILD_SETTINGS}" TVMBUILD_SETTINGS)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "$ENV{TVMBUILD_SETTINGS}")
+
+# The elements of the JSON array at a key path, as a list.
+function(_tvmbuild_list result)
+  set(items "")
+  string(JSON length LENGTH "${TVMBUILD_SETTINGS}" ${ARGN})
+  set(index 0)
+  while(index LESS length)
+    string(JSON item GET "${TVMBUILD_SETTINGS}" ${ARGN} ${index})
+    list(APPEND items "${item}")
+    math(EXPR index "${index} + 1")
+  endwhile()
+  set(${result} "${items}" PARENT_SCOPE)
+endfunction()
+
+function(_tvmbuild_require target)
+  if(NOT TARGET ${target})
+    message(FATAL_ERROR "The recipe names the CMake target '${target}', which the project lacks")
+  endif()
+endfunction()
+
+function(_tvmbuild_seal target)
+  _tvmbuild_require(${target})
+  string(JSON script GET "${TVMBUILD_SETTINGS}" scripts ${target})
+  # A list may keep names that one configuration of the project does not define.
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${script},--undefined-version")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
+  # A missing definition must fail the link, and not the import. Only an extension module has
+  # symbols that no library supplies: the interpreter's.
+  file(STRINGS "${script}" python_entry REGEX "PyInit_")
+  if(NOT python_entry)
+    target_link_options(${target} PRIVATE "LINKER:--no-undefined")
+  endif()
+endfunction()
+
+# Batches never span folders, and a file that is compiled alone keeps its place in the count, so
+# that adding a file or an exception recompiles the batches of one folder at most.
+function(_tvmbuild_batch target)
+  _tvmbuild_require(${target})
+  string(JSON size GET "${TVMBUILD_SETTINGS}" batch)
+  _tvmbuild_list(alone alone)
+  get_target_property(base ${target} SOURCE_DIR)
+  get_target_property(listed ${target} SOURCES)
+  list(FILTER listed INCLUDE REGEX "\\.(cc|cpp|cxx)$")
+  set(sources "")
+  foreach(source IN LISTS listed)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${base}" NORMALIZE)
+    list(APPEND sources "${source}")
+  endforeach()
+  list(REMOVE_DUPLICATES sources)
+  list(SORT sources)
+  foreach(source IN LISTS sources)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${CMAKE_SOURCE_DIR}" OUTPUT_VARIABLE relative)
+    cmake_path(GET relative PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "in_${folder}" folder)
+    math(EXPR batch "(${seen_${folder}} + 0) / ${size}")
+    math(EXPR seen_${folder} "${seen_${folder}} + 1")
+    set(group "${folder}_${batch}")
+    foreach(pattern IN LISTS alone)
+      if(relative MATCHES "${pattern}")
+        set(group "")
+      endif()
+    endforeach()
+    if(group)
+      set_source_files_properties("${source}" TARGET_DIRECTORY ${target}
+                                  PROPERTIES UNITY_GROUP "${group}")
+    endif()
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+                                             UNITY_BUILD_RELOCATABLE ON)
+endfunction()
+
+function(_tvmbuild_apply)
+  _tvmbuild_list(targets sealed)
+  foreach(target IN LISTS targets)
+    _tvmbuild_seal(${target})
+  endforeach()
+  _tvmbuild_list(targets batched)
+  foreach(target IN LISTS targets)
+    _tvmbuild_batch(${target})
+  endforeach()
+endfunction()
+
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _tvmbuild_apply)

@@ -1,0 +1,21 @@
+# The locked toolchain, for any project that builds with CMake. The compilers come from CC and CXX,
+# and carry their target, sysroot and linker in their own configuration file.
+set(_tools "$ENV{TVMBUILD_TOOLS}")
+foreach(_tool IN ITEMS ar nm objcopy objdump ranlib readelf strip)
+  string(TOUPPER "${_tool}" _name)
+  set(CMAKE_${_name} "${_tools}/bin/llvm-${_tool}" CACHE FILEPATH "")
+endforeach()
+
+# Not CMake's -O3, which compiles slower: the code that has to be fast is the code that TVM emits.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
+
+# Nothing is found on the host, nor among the libraries that the tools themselves run on.
+set(CMAKE_SYSTEM_IGNORE_PREFIX_PATH / /usr /usr/local /usr/X11R6 /usr/pkg /opt "${_tools}")
+list(APPEND CMAKE_SYSTEM_PREFIX_PATH "$ENV{TVMBUILD_SYSROOT}/usr")
+set(CMAKE_FIND_USE_PACKAGE_REGISTRY OFF)
+
+get_property(_probing GLOBAL PROPERTY IN_TRY_COMPILE)
+if(NOT _probing)
+  set(CMAKE_PROJECT_TOP_LEVEL_INCLUDES "${CMAKE_CURRENT_LIST_DIR}/recipe.cmake")
+endif()

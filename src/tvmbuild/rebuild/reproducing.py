@@ -1,0 +1,51 @@
+"""Build a wheel again from its provenance record alone, and compare the two."""
+
+import hashlib
+from pathlib import Path
+
+from tvmbuild import documents
+from tvmbuild.dists import provenance
+from tvmbuild.dists.wheel import read_wheel
+from tvmbuild.errors import ConfigError, InputError, UsageError
+from tvmbuild.rebuild import sources
+from tvmbuild.rebuild.catalog import Catalog
+from tvmbuild.rebuild.finishing import Recorded
+from tvmbuild.rebuild.jobs import Job, Plan
+
+
+def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan:
+    """`catalog` and `checkouts` supply only the sources that no hash can fetch."""
+    record = provenance.read(wheel)
+    if record is None:
+        raise InputError(f"{wheel.name} has no provenance record: tvmbuild did not build it")
+    origin = f"the provenance record of {wheel.name}"
+    recorded = documents.convert(record.build, Recorded, origin)
+    if not recorded.jobs or not recorded.jobs[0].recipe.is_ffi:
+        raise ConfigError(f"{origin} does not start with the build of tvm-ffi")
+    for patch in (patch for job in recorded.jobs for patch in job.patches):
+        if hashlib.sha256(patch.text.encode()).hexdigest() != patch.sha256:
+            raise ConfigError(f"{origin}: the patch {patch.name} does not have its recorded hash")
+    folders = {job.name: _folder(job, catalog, checkouts) for job in recorded.jobs}
+    return Plan(record.stack, recorded.machine, recorded.jobs, record.together, folders)
+
+
+def differences(original: Path, rebuilt: Path) -> dict[str, str]:
+    """Each member that is not the same in both, with how."""
+    before, after = read_wheel(original).members, read_wheel(rebuilt).members
+    found = {name: "only in the original" for name in before.keys() - after.keys()}
+    found |= {name: "only in the rebuilt wheel" for name in after.keys() - before.keys()}
+    found |= {name: "differs" for name in before if name in after and before[name] != after[name]}
+    return dict(sorted(found.items()))
+
+
+def _folder(job: Job, catalog: Catalog, checkouts: dict[str, Path]) -> Path:
+    if job.checkout is None:
+        return catalog.recipe_folder(job.name) if job.recipe.source.path else Path()
+    if job.name not in checkouts:
+        raise UsageError(
+            f"{job.name} was built from a checkout, which the record names only by its hash",
+            f"pass --source {job.name}=PATH",
+        )
+    if sources.checkout_digest(checkouts[job.name]) != job.checkout:
+        raise UsageError(f"{checkouts[job.name]} is not the tree that {job.name} was built from")
+    return checkouts[job.name]

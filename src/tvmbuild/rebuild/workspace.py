@@ -1,0 +1,132 @@
+"""The folder in which one recipe is built, and the environment that its tools see."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvmbuild import storage
+from tvmbuild.rebuild.jobs import Job
+from tvmbuild.rebuild.toolchain import NATIVE, Toolchain
+
+# The earliest time that a zip file can hold. Nothing in a wheel depends on when it was built.
+EPOCH = 315532800
+
+
+@dataclass(frozen=True)
+class Options:
+    """What changes how fast a wheel is built, and never its bytes."""
+
+    jobs: int
+    compiler_cache: bool = True
+    work_root: Path | None = None
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    toolchain: Toolchain
+    options: Options
+
+    @property
+    def source(self) -> Path:
+        return self.root / "source"
+
+    @property
+    def build(self) -> Path:
+        return self.root / "build"
+
+    @property
+    def sdk(self) -> Path:
+        return self.root / "sdk"
+
+    @property
+    def venv(self) -> Path:
+        return self.root / "env"
+
+    @property
+    def python(self) -> Path:
+        return self.venv / "bin" / "python"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def settings(self) -> Path:
+        return self.root / "settings.json"
+
+    def expand(self, text: str, job: Job) -> str:
+        values = {"sdk": self.sdk, "source": self.source, "python": self.python, "ffi": job.ffi}
+        for name, value in values.items():
+            text = text.replace(f"{{{name}}}", str(value))
+        return text
+
+    def environment(self, job: Job) -> dict[str, str]:
+        """Built from nothing, so that no compiler, flag or search path of the host gets in."""
+        tools = self.toolchain.tools
+        flags = " ".join([*self._prefix_maps(), *job.recipe.build.flags])
+        return {
+            "PATH": os.pathsep.join([str(self.venv / "bin"), str(tools / "bin")]),
+            "HOME": str(self.root / "home"),
+            "TMPDIR": str(self.root / "tmp"),
+            "LC_ALL": "C.UTF-8",
+            "TZ": "UTC",
+            "SOURCE_DATE_EPOCH": str(EPOCH),
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            # Else configure tests this bash, and writes scripts for it that /bin/sh then runs.
+            "CONFIG_SHELL": str(tools / "bin" / "bash"),
+            "CC": str(self.toolchain.cc),
+            "CXX": str(self.toolchain.cxx),
+            "AR": str(tools / "bin" / "llvm-ar"),
+            "RANLIB": str(tools / "bin" / "llvm-ranlib"),
+            "CFLAGS": f"-ffunction-sections -fdata-sections {flags}",
+            "CXXFLAGS": f"-ffunction-sections -fdata-sections {flags}",
+            "LDFLAGS": "-Wl,--gc-sections,--build-id=sha1,-z,noexecstack",
+            "CMAKE_GENERATOR": "Ninja",
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(self.options.jobs),
+            "CMAKE_TOOLCHAIN_FILE": str(NATIVE / "toolchain.cmake"),
+            "TVMBUILD_TOOLS": str(tools),
+            "TVMBUILD_SYSROOT": str(self.toolchain.sysroot),
+            "TVMBUILD_SETTINGS": str(self.settings),
+            **self._compiler_cache(),
+            **{k: self.expand(v, job) for k, v in job.recipe.build.environment.items()},
+        }
+
+    def _prefix_maps(self) -> list[str]:
+        """Keep this machine's paths out of `__FILE__` and debug information.
+
+        ccache hands the compiler paths relative to the build folder, so each folder is mapped in
+        both spellings, to the same result. Of the maps that match, clang takes the last.
+        """
+        tools = self.toolchain.tools
+        maps = [
+            (f"{self.root}/", ""),
+            ("../", ""),
+            (f"{self.source}/", ""),
+            ("../source/", ""),
+            (str(self.build), "."),
+            (f"{self.build}/", ""),
+            (f"{tools}/", "toolchain/"),
+        ]
+        python = self.toolchain.python.parent.parent
+        maps += [(f"{path}/", "python/") for path in (python, os.path.relpath(python, self.build))]
+        return [f"-ffile-prefix-map={old}={new}" for old, new in maps]
+
+    def _compiler_cache(self) -> dict[str, str]:
+        cache = storage.cache_dir()
+        settings = {
+            "CMAKE_C_COMPILER_LAUNCHER": "ccache",
+            "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+            "CCACHE_CONFIGPATH": os.devnull,
+            "CCACHE_DIR": str(cache / "ccache"),
+            "CCACHE_MAXSIZE": "20G",
+            "CCACHE_BASEDIR": os.pathsep.join([str(cache), str(self.root)]),
+            "CCACHE_NOHASHDIR": "1",
+            "CCACHE_COMPILERCHECK": f"string:{self.toolchain.compiler_identity}",
+            # The tree was unpacked a moment ago, and nothing edits it while it compiles.
+            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
+            "CCACHE_STATSLOG": str(self.logs / "ccache.log"),
+        }
+        return settings if self.options.compiler_cache else settings | {"CCACHE_DISABLE": "1"}
