@@ -17,9 +17,8 @@ def hiding_advice(binary: Binary) -> str:
 
 def most_telling_first(symbols: Iterable[Symbol]) -> list[str]:
     """Strong before weak, and plain C++ names before templates, vtables and C names."""
-
-    def order(symbol: Symbol) -> tuple[bool, bool, bool, str]:
-        name = symbol.name
-        return symbol.binding != "global", not name.startswith("_ZN"), len(name) > 48, name
-
-    return [symbol.name for symbol in sorted(symbols, key=order)]
+    tiers: tuple[list[str], ...] = ([], [], [], [])
+    for symbol in symbols:
+        plain = symbol.name.startswith("_ZN") and len(symbol.name) <= 48
+        tiers[2 * (symbol.binding != "global") + (not plain)].append(symbol.name)
+    return [name for tier in tiers for name in sorted(tier)]

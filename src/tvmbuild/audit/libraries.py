@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -11,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from tvmbuild.audit import outside, search_path
 from tvmbuild.audit.findings import Finding, Severity
-from tvmbuild.audit.subject import Subject
+from tvmbuild.audit.subject import Subject, is_extension
 from tvmbuild.binary import Binary
 from tvmbuild.dists.distribution import Distribution, Native
 
@@ -47,10 +48,10 @@ def missing(subject: Subject) -> Iterator[Finding]:
         native = by_member[member]
         if outside.on_platform(name, native.binary, platforms):
             continue
-        if copy := _copy_in(distribution, name, native.binary):
+        copy = _copy_in(distribution, name, native.binary)
+        problem = _absent(subject, native.binary, name, searched)
+        if problem and copy:
             problem = _out_of_reach(subject, native, name, copy, copy.member in resolution.reached)
-        else:
-            problem = _absent(subject, native.binary, name, searched)
         if problem:
             users[name, problem].append(member)
     for (name, problem), members in users.items():
@@ -115,8 +116,7 @@ def _out_of_reach(
     else:
         fix = f"link with -Wl,-rpath,'{folder}'"
     what = f"is in the wheel ({copy.member}) but out of its run path's reach"
-    is_extension = any(symbol.name.startswith("PyInit_") for symbol in copy.binary.exports)
-    if reusable and (reached or is_extension):
+    if reusable and (reached or is_extension(copy)):
         detail = "It loads only if something else has brought that library in first."
         return _Problem(Severity.WARNING, what, detail, fix)
     return _Problem(Severity.ERROR, what, "The loader will not look there, so loading fails.", fix)
@@ -140,7 +140,7 @@ def _absent(subject: Subject, user: Binary, name: str, searched: list[str]) -> _
             "none if the binary is optional too; otherwise require the library's package always",
         )
     what = "is not in the wheel, a declared dependency or the platform"
-    if None in verdicts.values() and (folder := _foreign_folder(distribution, searched)):
+    if folder := _foreign_folder(subject, searched, [p for p in verdicts if verdicts[p] is None]):
         return _Problem(
             Severity.WARNING,
             "is not in the wheel, and may be in a dependency",
@@ -188,7 +188,7 @@ def _dependencies(subject: Subject, user: Binary) -> tuple[list[str], list[str]]
     for wheel in wheels:
         for requirement in wheel.metadata.requires if wheel.metadata else ():
             project = canonicalize_name(requirement.name)
-            if _applies(requirement, user):
+            if _applies(requirement, user.format, user.arch):
                 if project not in required:
                     required.append(project)
                     wheels += _given(subject, project)
@@ -197,12 +197,13 @@ def _dependencies(subject: Subject, user: Binary) -> tuple[list[str], list[str]]
     return required, optional
 
 
-def _applies(requirement: Requirement, user: Binary) -> bool:
+@cache
+def _applies(requirement: Requirement, format: str, arch: str) -> bool:
     """On the binary's platform, which need not be the auditor's, under some Python 3."""
     if requirement.marker is None:
         return True
-    machine = _MACHINES.get((user.format, user.arch), user.arch)
-    host = _HOSTS[user.format] | {"platform_machine": machine, "extra": ""}
+    machine = _MACHINES.get((format, arch), arch)
+    host = _HOSTS[format] | {"platform_machine": machine, "extra": ""}
     try:
         return any(
             requirement.marker.evaluate(
@@ -214,14 +215,14 @@ def _applies(requirement: Requirement, user: Binary) -> bool:
         return False
 
 
-def _foreign_folder(distribution: Distribution, searched: list[str]) -> str | None:
-    """The first searched folder that only another package can fill."""
-    own = {search_path.location(name.partition("/")[0]) for name in distribution.members}
-    for folder in searched:
-        relative = posixpath.relpath(folder, search_path.SITE_PACKAGES)
-        top = relative.partition("/")[0]
+def _foreign_folder(subject: Subject, searched: list[str], projects: list[str]) -> str | None:
+    """The first searched folder that one of these projects could fill, going by its name."""
+    words = {word for project in projects for word in project.split("-")}
+    for folder in searched if projects else ():
         if folder == "/prefix/lib":
             return "the environment's lib folder"
-        if top not in (".", "..") and search_path.location(top) not in own:
+        relative = posixpath.relpath(folder, search_path.SITE_PACKAGES)
+        top = relative.partition("/")[0]
+        if top not in subject.top_level and not words.isdisjoint(canonicalize_name(top).split("-")):
             return relative
     return None

@@ -8,7 +8,7 @@ from tvmbuild.audit.exports import hiding_advice, most_telling_first
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import Binary, Symbol
-from tvmbuild.binary.mangling import owner
+from tvmbuild.binary.mangling import owned_by
 from tvmbuild.dists.distribution import Native
 
 FEW = 50
@@ -20,13 +20,12 @@ _C_API = re.compile(
     r"LLVM(?!Fuzzer|Rust|Ext[A-Z])[A-Z][A-Za-z0-9]*|mlir[A-Z]\w*"
     r"|llvm_(?:blake3_\w+|orc_\w+|reg(?:comp|error|exec|free)|strlcpy)"
 )
+_in_llvm_namespace = owned_by("llvm", "mlir")
 _SHARED_LLVM = re.compile(r"(?:lib)?(?:LLVM|MLIR)(?:[-.]|[A-Z0-9])|LLVM$|libclang-cpp[-.]")
 
 
 def is_llvm(name: str) -> bool:
-    if "llvm" in name or "mlir" in name or name.startswith("LLVM"):
-        return owner(name) in ("llvm", "mlir") or _C_API.fullmatch(name) is not None
-    return False
+    return _in_llvm_namespace(name) or _C_API.fullmatch(name) is not None
 
 
 def _llvm_exports(binary: Binary) -> list[Symbol]:
@@ -47,7 +46,7 @@ def exports(subject: Subject) -> Iterator[Finding]:
                 "places with another LLVM release's copy."
             )
         else:
-            severity, detail = Severity.ERROR, _consequence(subject, native)
+            severity, detail = Severity.ERROR, _consequence(subject, native, symbols)
         yield subject.finding(
             "llvm-export",
             severity,
@@ -97,7 +96,7 @@ def _is_part_of_llvm(subject: Subject, native: Native) -> bool:
     )
 
 
-def _consequence(subject: Subject, native: Native) -> str:
+def _consequence(subject: Subject, native: Native, symbols: list[Symbol]) -> str:
     scope, account = subject.loading(native)
     if native.binary.format == "macho":
         return (
@@ -109,7 +108,7 @@ def _consequence(subject: Subject, native: Native) -> str:
             f"{account}, so a library loaded later that has its own LLVM, such as triton, will "
             "call into this one and crash."
         )
-    if native.binary.symbolic or not any(s.relocated for s in _llvm_exports(native.binary)):
+    if native.binary.symbolic or not any(symbol.relocated for symbol in symbols):
         return (
             f"{account}. Once anything loads it globally, a later LLVM will call into it and crash."
         )

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.binary import Binary, Symbol
-from tvmbuild.dists.distribution import Distribution, Native
+from tvmbuild.dists.distribution import Distribution, Native, installed_path
 from tvmbuild.dists.load_sites import LoadSite, load_sites
 
 
@@ -52,6 +52,11 @@ class Subject:
         yield from worst.values()
 
     @cached_property
+    def top_level(self) -> frozenset[str]:
+        """What the wheel puts directly into site-packages."""
+        return frozenset(installed_path(m).partition("/")[0] for m in self.distribution.members)
+
+    @cached_property
     def load_sites(self) -> list[LoadSite]:
         return load_sites(self.distribution.sources)
 
@@ -71,7 +76,7 @@ class Subject:
                 return Loading("global", account)
         if site := next((s for s in self.load_sites if s.names(native.member)), None):
             return Loading("local", f"It is loaded RTLD_LOCAL ({site})")
-        if _is_extension(native.binary):
+        if is_extension(native):
             return Loading("local", "It is an extension module, which Python loads RTLD_LOCAL")
         members = [other.member for other in self.distribution.loadable()]
         for site in self.load_sites:
@@ -82,9 +87,7 @@ class Subject:
     def _global_site(self, native: Native) -> LoadSite | None:
         for site in self.load_sites:
             if site.is_global and (
-                _is_extension(native.binary)
-                if site.sets_import_flags
-                else site.names(native.member)
+                is_extension(native) if site.sets_import_flags else site.names(native.member)
             ):
                 return site
         return None
@@ -108,5 +111,8 @@ class Subject:
         return found[1:]
 
 
-def _is_extension(binary: Binary) -> bool:
-    return any(symbol.name.startswith(("PyInit_", "PyModExport_")) for symbol in binary.exports)
+def is_extension(native: Native) -> bool:
+    """Whether Python can import it under its file's name."""
+    module = posixpath.basename(native.member).partition(".")[0]
+    entries = (f"PyInit_{module}", f"PyModExport_{module}")
+    return any(symbol.name in entries for symbol in native.binary.exports)

@@ -201,8 +201,9 @@ class _Reader:
         """The length of the symbol table, which only its hash table gives away."""
         what = "the hash table"
         if not self.tags["DT_GNU_HASH"]:
-            wide = self.bits == 64 and self.header.e_machine in ("EM_S390", "EM_ALPHA")
-            return self.words("Q" if wide else "I", self.table_at("DT_HASH"), 2, what)[1]
+            # On s390x GNU ld writes 64-bit words, whose upper halves are zero; lld does not.
+            words = self.words("I", self.table_at("DT_HASH"), 4, what)
+            return words[3] if self.header.e_machine == "EM_S390" and not words[0] else words[1]
         start = self.table_at("DT_GNU_HASH")
         buckets, first, bloom, _ = self.words("I", start, 4, what)
         start += 16 + bloom * self.bits // 8

@@ -6,16 +6,17 @@ from collections.abc import Callable
 from functools import cache
 
 _OFFSET = r"(?:hn?\d+_|vn?\d+_n?\d+_)"
-_ITANIUM = re.compile(
-    rf"""_Z
+_BEFORE_SCOPE = rf"""_Z
     (?: T[VTC] | T[IS][PKVRO]*      # vtables, and typeinfo, which may be of a pointer
       | T[HW] | G[VR] | GT[tn]      # TLS wrappers, guards, temporaries, transaction clones
       | T{_OFFSET} | Tc{_OFFSET}{_OFFSET}  # thunks
     )?
     Z*                              # what is local to a function is that function's
-    (?: (?:N[rVK]*[RO]?)? (?P<std>S[tabsiod])
-      | N[rVK]*[RO]? (?P<length>[1-9]\d{{0,3}})
-    )""",
+"""
+_NESTED = "N[rVK]*[RO]?"
+_ITANIUM = re.compile(
+    rf"""{_BEFORE_SCOPE}
+    (?: (?:{_NESTED})? (?P<std>S[tabsiod]) | {_NESTED} (?P<length>[1-9]\d{{0,3}}) )""",
     re.VERBOSE | re.ASCII,
 )
 _MSVC_SPECIAL = re.compile(r"\?(?:\?(?!\$)(?:_R0\?A[VU]|_R[1-4]|_{0,2}[0-9A-Z]))?")
@@ -44,6 +45,13 @@ def owner(name: str) -> str | None:
         # Template arguments hold such lists too; the name's own is followed by its kind.
         return match[1] if (match := _MSVC_TEMPLATE.search(name)) else None
     return None
+
+
+def owned_by(*namespaces: str) -> Callable[[str], bool]:
+    """`owner(name) in namespaces`, but quicker, for whole symbol tables. Not for `std`."""
+    scopes = "|".join(f"{len(namespace)}{re.escape(namespace)}" for namespace in namespaces)
+    itanium = re.compile(f"{_BEFORE_SCOPE} {_NESTED} (?:{scopes})", re.VERBOSE | re.ASCII).match
+    return lambda name: bool(itanium(name)) or (name[:1] == "?" and owner(name) in namespaces)
 
 
 def demangle(name: str) -> str:

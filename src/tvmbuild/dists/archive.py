@@ -20,7 +20,7 @@ MAX_TEXT_SIZE = 64 << 20
 """For what is held in memory whole: metadata files and Python sources."""
 
 _SMALL_ENOUGH = 256 << 20
-_CHUNK = 256 << 10
+_CHUNK = 1 << 20
 _ENCRYPTED = 1
 
 

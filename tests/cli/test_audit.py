@@ -1,0 +1,154 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.wheels import make_wheel
+from tvmbuild.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*arguments):
+        status = main(["audit", *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def leaky(compiler, tmp_path):
+    members = {
+        "demo/libx.so": compiler.library("libx.so", "leaky.cc"),
+        "demo/__init__.py": "raise SystemExit(9)\nCDLL('libx.so', RTLD_GLOBAL)",
+    }
+    return make_wheel(tmp_path / "dist", members)
+
+
+def test_text(run, leaky):
+    before = leaky.read_bytes()
+    status, out, err = run(leaky)
+
+    assert (status, err, leaky.read_bytes()) == (1, "", before)
+    assert "\nerror[llvm-export] demo/libx.so exports 5 LLVM symbols\n" in out
+    assert "  It is loaded RTLD_GLOBAL (demo/__init__.py:2)" in out
+    assert "    llvm::parse(int)\n" in out
+    assert "    and 2 more (--verbose lists them)\n  fix: link with -Wl,--version-script" in out
+    assert out.splitlines()[-1].startswith("failed: 1 error in 1 artifact")
+    assert "llvm::Inline<1>::get()" in run(leaky, "--verbose")[1]
+
+
+def test_json(run, leaky):
+    status, out, _ = run(leaky.parent, leaky, "--format", "json")
+    document = json.loads(out)
+    (finding,) = document["findings"]
+
+    assert (status, document["schema"], document["passed"]) == (1, 1, False)
+    assert (finding["rule"], finding["severity"], finding["count"]) == ("llvm-export", "error", 5)
+    assert (finding["artifact"], finding["member"]) == (leaky.name, "demo/libx.so")
+    assert finding["examples"][0] == "llvm::parse(int)"
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_fail_on(run, compiler, format):
+    mild = compiler.library("x.so", "leaky.cc", defines=("INLINE_ONLY",))
+
+    assert run(mild, "--format", format)[0] == 0
+    assert run(mild, "--format", format, "--fail-on", "warning")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("x.whl", None, "no such file"),
+        ("x.whl", b"", "empty"),
+        ("x.whl", b"PK\3\4 and then it stops", "truncated"),
+        ("x.whl", b"\n<!DOCTYPE html><title>Sign in</title>", "HTML"),
+        ("x.whl", b"PK\5\6" + bytes(18), "no .dist-info"),
+        ("x.so", b"", "empty"),
+        ("x.so", b"\x7fELF\2\1\1", "truncated"),
+        ("x.a", b"!<thin>\n", "thin archive"),
+        ("notes.txt", b"text", "not an ELF, Mach-O or PE"),
+    ],
+)
+def test_unreadable_input_gets_one_message(run, tmp_path, name, content, cause):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    status, out, err = run(tmp_path / name)
+
+    assert (status, out, err.count("error:")) == (2, "", 1)
+    assert cause in err.replace(str(tmp_path), "")
+    assert name in err
+
+
+def test_a_folder_without_wheels_and_a_pipe(run, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    status, _, err = run(tmp_path, tmp_path / "pipe")
+
+    assert status == 2
+    assert "holds no wheel" in err
+    assert "not a regular file" in err
+
+
+def test_one_bad_wheel_does_not_hide_the_others(run, leaky):
+    leaky.with_name("a.whl").write_bytes(b"")
+    status, out, _ = run(leaky.parent, "--format", "json")
+    document = json.loads(out)
+
+    assert (status, len(document["findings"]), len(document["failures"])) == (2, 1, 1)
+    assert run(leaky.parent)[1].splitlines()[-1].startswith("incomplete: 1 error")
+
+
+def test_a_pin_comes_from_the_index(run, leaky, index_server):
+    index_server.publish("demo", leaky)
+
+    assert run("DeMo==1.0", "--platform", "x86_64")[0] == 1
+    assert "--platform: manylinux_2_28_x86_64" in run("demo==1.0", "--platform", "macosx")[2]
+    assert "newest releases of demo are 1.0" in run("demo==2.0")[2]
+    assert "NAME==VERSION" in run("demo>=1")[2]
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_names_from_a_wheel_stay_text(run, tmp_path, format):
+    names = ["a\x1b[2J\x9b\u202e\n::error::x", "::error::y", "z##[error]"]
+    wheel = make_wheel(tmp_path, tamper=lambda files: files.update(dict.fromkeys(names, b"")))
+    status, out, err = run(wheel, tmp_path / "\x1b[2J.whl", "--format", format)
+
+    assert status == 2
+    assert "[2J" in out
+    for line in (out + err).split("\n"):
+        assert line.isprintable()
+        assert not line.lstrip().startswith("::")
+        assert "##[" not in line
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_colour_on_a_terminal(leaky, no_color):
+    parent, child = pty.openpty()
+    environment = {"TERM": "xterm", "NO_COLOR": no_color}
+    command = [sys.executable, "-m", "tvmbuild", "audit", leaky]
+    try:
+        subprocess.run(command, stdout=child, env=environment, check=False)
+        out = os.read(parent, 65536)
+    finally:
+        os.close(parent)
+        os.close(child)
+
+    assert b"error[llvm-export]" in out
+    assert (b"31m" in out) == (not no_color)
+
+
+def test_an_ascii_stream_and_no_needless_imports(tmp_path):
+    wheel = make_wheel(tmp_path).rename(tmp_path / "é.whl")
+    command = [sys.executable, "-X", "importtime", "-m", "tvmbuild", "audit", wheel]
+    done = subprocess.run(
+        command, env={"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True
+    )
+    imported = {line.rpartition(b" ")[2].decode() for line in done.stderr.splitlines()}
+
+    assert b"\\xe9.whl" in done.stdout
+    assert "isal" in imported
+    assert imported.isdisjoint({"rich", "unearth", "rattler", "pefile", "macholib", "auditwheel"})

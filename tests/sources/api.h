@@ -1,0 +1,5 @@
+#ifdef _WIN32
+#define API __declspec(dllexport)
+#else
+#define API
+#endif

@@ -1,0 +1,3 @@
+int LLVMContextCreate(void) { return 0; }
+
+int main(void) { return LLVMContextCreate(); }

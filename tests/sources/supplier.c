@@ -1,0 +1,3 @@
+#include "api.h"
+
+API int supplied(void) { return 1; }
