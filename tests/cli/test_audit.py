@@ -152,3 +152,14 @@ def test_an_ascii_stream_and_no_needless_imports(tmp_path):
     assert b"\\xe9.whl" in done.stdout
     assert "isal" in imported
     assert imported.isdisjoint({"rich", "unearth", "rattler", "pefile", "macholib", "auditwheel"})
+
+
+def test_no_room_to_inflate_a_large_binary(compiler, tmp_path):
+    padded = compiler.library("libk.so", "kinds.c").read_bytes() + bytes(20 << 20)
+    wheel = make_wheel(tmp_path, {"libk.so": padded})
+    limited = ["sh", "-c", 'ulimit -f 2048 && exec "$@"', "sh", sys.executable, "-m", "tvmbuild"]
+    done = subprocess.run([*limited, "audit", wheel], capture_output=True, text=True, check=False)
+
+    assert done.returncode == 2
+    assert "error: cannot inflate 20 MiB" in done.stderr
+    assert "TMPDIR" in done.stderr

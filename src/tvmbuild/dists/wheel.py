@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -156,7 +156,8 @@ def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Pro
     digest = hashlib.new(algorithm)
 
     def hashed() -> Iterator[bytes]:
-        for chunk in archive.chunks(entry):
+        chunks = archive.chunks(entry)
+        for chunk in _read_ahead(chunks) if entry.file_size > _IN_MEMORY else chunks:
             digest.update(chunk)
             yield chunk
 
@@ -181,14 +182,31 @@ def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Pro
     return scanned
 
 
+def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Inflate the next chunk while this one is hashed and spooled: most wheels are one library."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, chunks, None)
+        while (chunk := upcoming.result()) is not None:
+            upcoming = pool.submit(next, chunks, None)
+            yield chunk
+
+
 @contextmanager
 def _image(chunks: Iterable[bytes], size: int) -> Iterator[binary.Image]:
     """A large binary is spooled to a nameless file and mapped: only the pages read cost memory."""
     if size <= _IN_MEMORY:
         yield b"".join(chunks)
         return
-    with tempfile.TemporaryFile() as spool:
-        spool.writelines(chunks)
-        spool.flush()
-        with mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) as image:
-            yield image
+    with ExitStack() as stack:
+        try:
+            with tempfile.TemporaryFile() as spool:
+                spool.writelines(chunks)
+                spool.flush()
+                # The mapping keeps the file alive after it is closed.
+                image = stack.enter_context(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise InputError(
+                f"cannot inflate {size >> 20:,} MiB into {tempfile.gettempdir()}: {error.strerror}",
+                "make room there, or set TMPDIR",
+            ) from None
+        yield image
