@@ -119,7 +119,7 @@ def _consequence(subject: Subject, native: Native, symbols: list[Symbol]) -> str
 
 
 def _recipe_hint(binary: Binary) -> str:
-    is_tvm = any(
+    is_tvm = binary.format == "elf" and any(
         symbol.name.startswith(("_ZN3tvm7codegen", "_ZN3tvm6Target", "TVMFuncCall"))
         for symbol in binary.exports
     )
