@@ -17,7 +17,7 @@ PROGRAMS = Path(__file__).parent / "scenarios"
 
 class Scenario(Table):
     name: str
-    program: str
+    program: str = "steps.py"
     arguments: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     """Top-level modules that the wheels must provide."""

@@ -1,0 +1,31 @@
+"""Steps for tvm-ffi itself."""
+
+import ctypes
+from pathlib import Path
+
+
+def error() -> None:
+    """Send an error from Python through C++ and back, and raise one in C++."""
+    import tvm_ffi
+
+    def fail() -> None:
+        raise ValueError("from Python")
+
+    for function, arguments, expected in (
+        (tvm_ffi.convert(fail), (), ValueError),
+        (tvm_ffi.get_global_func("ffi.ArrayGetItem"), (tvm_ffi.Array([1]), 5), IndexError),
+    ):
+        try:
+            function(*arguments)
+        except expected as caught:
+            print(f"caught {caught!r}")
+        else:
+            raise SystemExit(f"no {expected.__name__} came back")
+
+
+def global_testing_library() -> None:
+    """Put its inline copies of tvm-ffi's code first in line, as they always are on macOS."""
+    import tvm_ffi
+
+    library = Path(tvm_ffi.__file__).parent / "lib" / "libtvm_ffi_testing.so"
+    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
