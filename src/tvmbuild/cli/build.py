@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.utils import canonicalize_name
-
 from tvmbuild import storage
 from tvmbuild.cli import _stack_options
 from tvmbuild.errors import UsageError
@@ -73,7 +71,7 @@ def _checkout(argument: str) -> tuple[str, Path]:
     name, _, path = argument.partition("=")
     if not name or not path:
         raise argparse.ArgumentTypeError(f"{argument!r} is not NAME=PATH")
-    return canonicalize_name(name), Path(path).expanduser().absolute()
+    return name, Path(path).expanduser().absolute()
 
 
 def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = False) -> Path | None:

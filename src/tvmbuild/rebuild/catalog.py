@@ -5,11 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from tvmbuild import documents
 from tvmbuild.errors import ConfigError, UsageError
-from tvmbuild.rebuild.recipes import Recipe, Stack, Target
+from tvmbuild.rebuild.recipes import Recipe, Stack, Target, normal
 
 
 def host_target() -> str:
@@ -41,7 +39,7 @@ class Catalog:
 
     def recipe_folder(self, name: str) -> Path:
         found = {
-            str(canonicalize_name(path.parent.name)): path.parent
+            normal(path.parent.name): path.parent
             for folder in reversed(self._folders)
             for path in folder.glob("*/recipe.toml")
         }
@@ -70,7 +68,7 @@ class Catalog:
 
     def _file(self, kind: str, name: str) -> Path:
         found = {
-            str(canonicalize_name(path.stem)): path
+            normal(path.stem): path
             for folder in reversed(self._folders)
             for path in folder.glob(f"{kind}s/*.toml")
         }
@@ -79,7 +77,7 @@ class Catalog:
 
 def _choose(kind: str, name: str, found: dict[str, Path]) -> Path:
     try:
-        return found[canonicalize_name(name)]
+        return found[normal(name)]
     except KeyError:
         known = ", ".join(sorted(p.stem if p.is_file() else p.name for p in found.values()))
         raise ConfigError(

@@ -18,7 +18,7 @@ from tvmbuild.errors import ConfigError, UsageError
 from tvmbuild.rebuild import locks
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.locks import CondaPackages, FileName, StackLock, TargetLock, Wheels
-from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack, Target
+from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack, Target, normal
 
 _Lock = TypeVar("_Lock", StackLock, TargetLock)
 
@@ -42,7 +42,7 @@ class Machine(Table):
 class Job(Table):
     name: Name
     recipe: Recipe
-    ffi: str
+    ffi: Name
     patches: tuple[Patch, ...]
     source: dict[FileName, Sha256]
     sdks: Wheels
@@ -85,8 +85,8 @@ def plan(
     from tvmbuild.rebuild.sources import checkout_digest
 
     stack = catalog.stack(stack_name)
-    own = {str(canonicalize_name(name)): path for name, path in (checkouts or {}).items()}
-    chosen = {FFI_RECIPE, *map(canonicalize_name, wanted or stack.order)}
+    own = {normal(name): path for name, path in (checkouts or {}).items()}
+    chosen = {FFI_RECIPE, *map(normal, wanted or stack.order)}
     for name in sorted(chosen.union(own).difference(stack.order)):
         raise UsageError(
             f"the stack {stack_name} has no recipe {name!r}; it has {', '.join(stack.order)}"

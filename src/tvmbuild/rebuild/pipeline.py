@@ -48,7 +48,8 @@ def build(plan: Plan, output: Path, options: Options, progress: Progress) -> Ite
     store = (options.work_root or storage.cache_dir()) / "wheels"
     ffi_wheel = None
     for job in plan.jobs:
-        root = work_root / plan.machine.name / plan.stack / job.name
+        # Stacks with the same pin share their builds.
+        root = work_root / plan.machine.name / job.ffi / job.name
         entry = store / _key(plan, job)[:32]
         with _lock(root, progress):
             wheel = _stored(entry)

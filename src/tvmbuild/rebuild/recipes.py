@@ -19,6 +19,11 @@ Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, Meta(pattern="^[A-Za-z0-9][A-Za-z0-9._-]*$")]
 
 
+def normal(name: str) -> str:
+    """Names of recipes, stacks and targets ignore case, and `_` is `-`."""
+    return name.lower().replace("_", "-")
+
+
 def _check_inside(paths: Iterable[str]) -> None:
     for path in paths:
         parts = PurePosixPath(path).parts
@@ -119,15 +124,15 @@ class Stack(Table):
 
     def __post_init__(self) -> None:
         Version(self.tvm_ffi)
-        known = {canonicalize_name(name) for name in (FFI_RECIPE, *self.recipes)}
+        known = {normal(name) for name in (FFI_RECIPE, *self.recipes)}
         for name in (name for group in self.together for name in group):
-            if canonicalize_name(name) not in known:
+            if normal(name) not in known:
                 raise ValueError(f"`together` names {name!r}, which is not in `recipes`")
 
     @property
     def order(self) -> tuple[str, ...]:
         """Every other recipe builds against tvm-ffi, and none against another."""
-        return tuple(dict.fromkeys(map(canonicalize_name, (FFI_RECIPE, *self.recipes))))
+        return tuple(dict.fromkeys(map(normal, (FFI_RECIPE, *self.recipes))))
 
 
 class Target(Table):

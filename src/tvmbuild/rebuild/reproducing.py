@@ -11,6 +11,7 @@ from tvmbuild.rebuild import sources
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.finishing import Recorded
 from tvmbuild.rebuild.jobs import Job, Plan
+from tvmbuild.rebuild.recipes import normal
 
 
 def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan:
@@ -25,6 +26,7 @@ def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan
     for patch in (patch for job in recorded.jobs for patch in job.patches):
         if hashlib.sha256(patch.text.encode()).hexdigest() != patch.sha256:
             raise ConfigError(f"{origin}: the patch {patch.name} does not have its recorded hash")
+    checkouts = {normal(name): path for name, path in checkouts.items()}
     folders = {job.name: _folder(job, catalog, checkouts) for job in recorded.jobs}
     return Plan(record.stack, recorded.machine, recorded.jobs, record.together, folders)
 
