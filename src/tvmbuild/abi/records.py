@@ -1,0 +1,132 @@
+"""The release records that ship with the package: one generated JSON file per tvm-ffi release."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from packaging.version import InvalidVersion, Version
+
+from tvmbuild import storage
+from tvmbuild.binary import Binary
+from tvmbuild.errors import ConfigError
+
+PROJECT = "apache-tvm-ffi"
+SCHEMA = 1
+FOLDER = Path(__file__).parent / "data" / "releases"
+
+_SYSTEMS = {"elf": "linux", "macho": "macos", "pe": "windows"}
+_version = cache(Version)
+
+
+class Header(msgspec.Struct, frozen=True, omit_defaults=True):
+    digest: str
+    throws: tuple[int, ...] = ()
+    """The lines that a throw site in this header can compile in."""
+
+
+class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
+    size: int
+    offsets: tuple[int, ...]
+    """Of its fields at any depth. Renaming one, or moving it to a base class, breaks nothing."""
+    crosses: bool = False
+    """Both sides read its fields in place: a C struct, or an object behind a handle."""
+
+
+class Callback(msgspec.Struct, frozen=True):
+    header: str
+    signature: str
+
+
+class Symbols(msgspec.Struct, frozen=True):
+    """Names that the same platforms have. Most are on all, and are stored once."""
+
+    platforms: tuple[str, ...]
+    names: tuple[str, ...]
+
+
+class Release(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    name: str
+    yanked: bool = False
+    wheels: dict[str, str]
+    """The files that the record was made from, with their sha256."""
+    exports: tuple[Symbols, ...]
+    shared: tuple[Symbols, ...]
+    """Weak deleters that `import tvm_ffi` puts ahead of a consumer's own copies."""
+    headers: dict[str, Header]
+    callbacks: dict[str, Callback]
+    layouts: dict[str, Layout] | None
+    """None where no compiler has seen the headers."""
+    python: dict[str, dict[str, str | None]]
+    """By module, each name; for a function, the keywords it takes. The name `*` stands for any."""
+
+    @property
+    def version(self) -> Version:
+        return _version(self.name)
+
+    def exports_on(self, platform: str) -> frozenset[str] | None:
+        """None where the release has no wheel for the platform."""
+        return _on(self.exports, platform) or None
+
+    def shared_on(self, platform: str) -> frozenset[str]:
+        return _on(self.shared, platform)
+
+
+def platform_of(binary: Binary) -> str:
+    return f"{_SYSTEMS[binary.format]}-{binary.arch}"
+
+
+@cache
+def releases() -> tuple[Release, ...]:
+    """Every recorded release, oldest first."""
+    return tuple(sorted(map(read, FOLDER.glob("*.json")), key=lambda release: release.version))
+
+
+def find(version: Version | str) -> Release | None:
+    """The record of a version. A local label marks a rebuild of the same sources."""
+    try:
+        public = Version(Version(str(version)).public)
+    except InvalidVersion:
+        return None
+    return next((release for release in releases() if release.version == public), None)
+
+
+def read(path: Path) -> Release:
+    remedy = "make it again with `tvmbuild records`"
+    try:
+        release = msgspec.json.decode(path.read_bytes(), type=Release)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path} is not a release record: {error}", remedy) from None
+    if release.schema != SCHEMA:
+        raise ConfigError(f"{path} has schema {release.schema}, not {SCHEMA}", remedy)
+    return release
+
+
+def write(release: Release, folder: Path) -> Path:
+    """A line for each header, type and module, so that two records can be compared with diff."""
+
+    def compact(value: object) -> bytes:
+        return msgspec.json.encode(value, order="deterministic")
+
+    def spread(value: object) -> bytes:
+        if isinstance(value, dict) and value:
+            return _block(b"{}", (compact(k) + b":" + compact(v) for k, v in sorted(value.items())))
+        if isinstance(value, tuple) and value:
+            return _block(b"[]", map(compact, value))
+        return compact(value)
+
+    fields = msgspec.structs.asdict(release)
+    path = folder / f"{release.name}.json"
+    with storage.whole_file(path) as partial:
+        lines = (compact(key) + b":" + spread(value) for key, value in fields.items())
+        partial.write_bytes(_block(b"{}", lines) + b"\n")
+    return path
+
+
+def _block(brackets: bytes, lines: Iterable[bytes]) -> bytes:
+    return brackets[:1] + b"\n" + b",\n".join(lines) + b"\n" + brackets[1:]
+
+
+def _on(groups: tuple[Symbols, ...], platform: str) -> frozenset[str]:
+    return frozenset(name for g in groups if platform in g.platforms for name in g.names)

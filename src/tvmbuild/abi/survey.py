@@ -1,0 +1,100 @@
+"""From the targets that a user names to a table of verdicts."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvmbuild.abi import compatibility, consumers, fingerprints, recording, vendored
+from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.consumers import Consumer
+from tvmbuild.abi.fingerprints import Fingerprint
+from tvmbuild.abi.records import Release
+from tvmbuild.dists import targets as target_files
+from tvmbuild.dists.distribution import Distribution
+from tvmbuild.errors import InputError, UsageError
+
+_SDIST_ENDINGS = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar", ".zip")
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    compatibility: Compatibility
+    is_wheel: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: tuple[Row, ...]
+    given: dict[str, Path]
+    """The tvm-ffi wheels among the targets, by their version."""
+    unrelated: tuple[str, ...]
+    """The targets that do not use tvm-ffi."""
+
+
+def built_against(path: Path) -> dict[str, Fingerprint]:
+    """The headers of each binary in a wheel, or of a loose one, that has tvm-ffi's throw sites."""
+    sites = fingerprints.sites_by_member(_read(path))
+    return {member: fingerprints.identify(found) for member, found in sites.items()}
+
+
+def survey(
+    targets: Iterable[str | Path],
+    platform: str | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Survey:
+    """A tvm-ffi wheel among the targets is a column of the table, and everything else a row."""
+    sources: list[Path] = []
+    paths: dict[Path, Path] = {}
+    for target in targets:
+        if _is_source(target):
+            sources.append(Path(target))
+        else:
+            paths |= {path.resolve(): path for path in target_files.locate(target, platform)}
+    distributions = []
+    for path in paths.values():
+        progress(f"reading {path.name}")
+        distributions.append(_read(path))
+
+    runtimes = {d.path: recording.release_of(d) for d in distributions if recording.is_runtime(d)}
+    also = list(runtimes.values())
+    rows, unrelated = [], []
+    for distribution in distributions:
+        if consumer := consumers.of_distribution(distribution, also):
+            assessed = compatibility.assess(consumer, also)
+            rows.append(Row(distribution.path, assessed, not distribution.loose))
+        elif distribution.path not in runtimes:
+            unrelated.append(distribution.artifact)
+    for source in sources:
+        rows += _source_rows(source, also)
+    if not rows:
+        raise UsageError(
+            f"nothing here uses an installed tvm-ffi: {', '.join(path.name for path in paths)}",
+            "name a wheel, a library or a source tree that is built on apache-tvm-ffi",
+        )
+    return Survey(tuple(rows), {r.name: path for path, r in runtimes.items()}, tuple(unrelated))
+
+
+def _is_source(target: str | Path) -> bool:
+    path = Path(target)
+    if str(target) and path.is_dir():
+        return not any(child.suffix.lower() == ".whl" for child in path.iterdir())
+    return path.is_file() and path.name.lower().endswith(_SDIST_ENDINGS)
+
+
+def _source_rows(source: Path, also: list[Release]) -> Iterator[Row]:
+    copies = vendored.of_source(source)
+    if not copies:
+        raise InputError(f"{source} holds no wheel and no copy of tvm-ffi's headers")
+    for folder, headers in copies.items():
+        name = source.resolve().name + (f":{folder}" if len(copies) > 1 else "")
+        yield Row(source, compatibility.assess(Consumer(name, headers), also), is_wheel=False)
+
+
+def _read(path: Path) -> Distribution:
+    distribution = target_files.read(path, [fingerprints.probe])
+    for member, reason in distribution.unreadable.items():
+        raise InputError(f"cannot read {member} in {path}: {reason}")
+    if distribution.metadata is None and not distribution.loose:
+        raise InputError(f"{path} has no usable metadata", f"tvmbuild audit {path}")
+    return distribution
