@@ -13,10 +13,12 @@ from tvmbuild.errors import TvmbuildError
 
 _COMMANDS = {
     "audit": "judge wheels and binaries without running them",
+    "compat": "which tvm-ffi releases the wheels work with, and the pin that suits them all",
     "build": "build wheels from pinned recipes",
     "verify": "install wheels in a throwaway environment and run the crash scenarios",
     "lock": "resolve recipes to exact files and hashes",
     "explain": "what a rule means, the crash behind it, and the fix",
+    "records": "generate the records of tvm-ffi releases from their published wheels",
 }
 
 

@@ -1,0 +1,160 @@
+"""`tvmbuild compat`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from tvmbuild import storage
+from tvmbuild.abi import compatibility
+from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.records import PROJECT
+from tvmbuild.abi.survey import Survey, survey
+from tvmbuild.errors import UsageError
+from tvmbuild.report import compat_json, compat_table
+from tvmbuild.report.progress import StepLines
+from tvmbuild.report.text import printable
+from tvmbuild.verify import pairs, running
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "targets",
+        nargs="+",
+        metavar="TARGET",
+        help="a wheel, a folder of wheels, a library, NAME==VERSION, a source tree or an sdist; "
+        "a tvm-ffi wheel adds its release to the table",
+    )
+    parser.add_argument(
+        "--platform",
+        metavar="TAG",
+        help="for NAME==VERSION: any part of the platform tag to fetch (default: this machine's)",
+    )
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.add_argument(
+        "--constraints",
+        type=Path,
+        metavar="FILE",
+        help="write the pin that suits every target, for `pip install -c FILE`",
+    )
+    parser.add_argument("-v", "--verbose", action="store_true", help="give every reason")
+    measuring = parser.add_argument_group("measuring")
+    measuring.add_argument(
+        "--run",
+        dest="measure",
+        action="store_true",
+        help="also install each wheel and run it on each release; this executes the wheel's code",
+    )
+    measuring.add_argument(
+        "--ffi",
+        action="append",
+        default=[],
+        metavar="VERSION",
+        help="a release or a range to run (repeatable; default: each release's last post release)",
+    )
+    measuring.add_argument(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="install this too, or pin a dependency such as torch (repeatable)",
+    )
+    measuring.add_argument(
+        "--timeout",
+        type=float,
+        default=running.TIMEOUT,
+        metavar="SECONDS",
+        help="the limit for each run (default: %(default)g)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.measure and (args.ffi or args.requirements):
+        raise UsageError("--ffi and --with only apply to --run")
+    if not 0 < args.timeout < float("inf"):
+        raise UsageError("--timeout must be a positive number of seconds")
+    ranges = [_range(text) for text in args.ffi]
+    found = survey(args.targets, args.platform)
+    if args.constraints and any(
+        args.constraints.resolve() == path.resolve()
+        for path in (*(row.path for row in found.rows), *found.given.values())
+    ):
+        raise UsageError(f"--constraints would overwrite the target {args.constraints}")
+    for name in found.unrelated:
+        print(printable(f"note: {name} does not use an installed tvm-ffi"), file=sys.stderr)
+    rows = [row.compatibility for row in found.rows]
+    measured = _measure(found, ranges, args) if args.measure else [{} for _ in rows]
+
+    pin = compatibility.common_pin(rows)
+    if args.constraints and pin:
+        with storage.whole_file(args.constraints) as partial:
+            comments = "".join(f"# suits {row.consumer.name!a}\n" for row in rows)
+            partial.write_text(f"{comments}{PROJECT}{pin}\n", "ascii")
+    elif args.constraints:
+        print(f"{args.constraints} was not written: no release suits them all", file=sys.stderr)
+    try:
+        if args.format == "json":
+            compat_json.write(rows, measured, sys.stdout)
+        else:
+            compat_table.write(rows, measured, sys.stdout, args.verbose)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        sys.stdout = None  # `| head` has seen enough
+
+    return int(pin is None or any(map(_refutes, rows, measured)))
+
+
+def _refutes(row: Compatibility, measured: pairs.Measured) -> bool:
+    """A run went against its verdict, or failed within the recommended range."""
+    recommended = {release.name for release in row.usable}
+    return any(
+        pairs.contradicts(row.judgements[name].verdict, outcome)
+        or (outcome.status == "failed" and name in recommended)
+        for name, outcome in measured.items()
+    )
+
+
+def _range(text: str) -> SpecifierSet:
+    try:
+        return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
+    except InvalidSpecifier:
+        raise UsageError(f"--ffi {text!r} is neither a version nor a range") from None
+
+
+def _measure(
+    found: Survey, ranges: Sequence[SpecifierSet], args: argparse.Namespace
+) -> list[pairs.Measured]:
+    for row in found.rows:
+        if not row.is_wheel:
+            raise UsageError(f"cannot run {row.path}: --run needs a wheel")
+        pairs.require_installable(row.path)
+    known = found.rows[0].compatibility.releases
+    for wanted in ranges:
+        if not any(wanted.contains(release.version, True) for release in known):
+            raise UsageError(
+                f"no known tvm-ffi release matches {wanted}", "name its wheel as a target"
+            )
+    if ranges:
+        names = [r.name for r in known if any(s.contains(r.version, True) for s in ranges)]
+    else:
+        last = {r.version.base_version: r.name for r in known if not r.yanked}.values()
+        names = [r.name for r in known if r.name in last or r.name in found.given]
+    with StepLines() as progress:
+        progress.step(f"fetch {len(names)} tvm-ffi releases")
+        runtimes = pairs.runtimes(names, found.given)
+        return [
+            dict(
+                pairs.measure(
+                    row.path,
+                    runtimes,
+                    python=sys.executable,
+                    requirements=args.requirements,
+                    timeout=args.timeout,
+                    announce=lambda step: progress.step(printable(step)),
+                )
+            )
+            for row in found.rows
+        ]

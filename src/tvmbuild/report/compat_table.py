@@ -1,0 +1,145 @@
+"""`compat` for a terminal: releases down the side, wheels across, and the reasons below."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TextIO
+
+from tvmbuild.abi import compatibility
+from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.records import PROJECT, Release
+from tvmbuild.abi.verdicts import Reason, Verdict
+from tvmbuild.report.text import _draw, _Line, printable
+from tvmbuild.verify.pairs import Measured, contradicts
+
+_WIDTH = 100
+_MOST_REASONS = 8
+_STYLES = {
+    Verdict.OK: "green",
+    Verdict.RISKY: "yellow",
+    Verdict.UNKNOWN: "magenta",
+    Verdict.BROKEN: "bold red",
+}
+
+
+def write(
+    rows: Sequence[Compatibility], measured: Sequence[Measured], stream: TextIO, verbose: bool
+) -> None:
+    lines = list(_table(rows, measured))
+    for row, outcomes in zip(rows, measured, strict=True):
+        lines += [[], *_account(row, verbose), *_measurements(row, outcomes)]
+    if len(rows) > 1:
+        lines += [[], *_together(rows)]
+    _draw(lines, stream)
+
+
+def _table(rows: Sequence[Compatibility], measured: Sequence[Measured]) -> Iterator[_Line]:
+    grid = [[("tvm-ffi", "bold"), *((_title(row), "bold") for row in rows)]]
+    for release in rows[0].releases:
+        name = (f"{release.name} (yanked)", "dim") if release.yanked else (release.name, "")
+        cells = (_cell(row, release, ran) for row, ran in zip(rows, measured, strict=True))
+        grid.append([name, *cells])
+    widths = [max(len(text) for text, _ in column) + 3 for column in zip(*grid, strict=True)]
+    for line in grid:
+        padded = [(text.ljust(w), style) for (text, style), w in zip(line, widths, strict=True)]
+        yield [*padded[:-1], line[-1]]
+    legend = "(in brackets: Requires-Dist does not admit it)"
+    if any(row.consumer.declared.specifiers for row in rows):
+        yield [(legend, "dim")]
+
+
+def _title(row: Compatibility) -> str:
+    name = printable(row.consumer.name)
+    return " ".join(name.split("-")[:2]) if name.endswith(".whl") else name
+
+
+def _cell(row: Compatibility, release: Release, measured: Measured) -> tuple[str, str]:
+    verdict = row.judgements[release.name].verdict
+    declared = row.consumer.declared
+    text, style = str(verdict), _STYLES[verdict]
+    if declared.specifiers and not declared.admits(release):
+        text, style = f"({text})", f"dim {style}"
+    if outcome := measured.get(release.name):
+        text = f"{text:9} {outcome.status}"
+        if contradicts(verdict, outcome):
+            text, style = f"{text} <- differs", "bold reverse red"
+    return text, style
+
+
+def _account(row: Compatibility, verbose: bool) -> Iterator[_Line]:
+    consumer = row.consumer
+    yield [(consumer.name, "bold")]
+    if consumer.compiled:
+        yield from _wrapped(
+            "built against: ", "", f"{consumer.headers} ({consumer.headers.evidence})"
+        )
+    yield [("  declared:      ", ""), (str(consumer.declared) or "no requirement", "")]
+    pin = row.recommended
+    yield [
+        ("  recommended:   ", ""),
+        (PROJECT + pin, "bold green") if pin else ("none", "bold red"),
+    ]
+    if row.strict not in (None, pin):
+        yield [("  without risk:  ", ""), (f"{PROJECT}{row.strict}", "green")]
+
+    reasons: dict[Reason, list[Release]] = {}
+    for release in row.releases:
+        for reason in row.judgements[release.name].reasons[: None if verbose else 1]:
+            reasons.setdefault(reason, []).append(release)
+    shown = list(reasons.items())
+    if not verbose:
+        # What an installer can really choose matters most.
+        shown.sort(key=lambda item: not any(map(consumer.declared.admits, item[1])))
+    for reason, releases in shown[: None if verbose else _MOST_REASONS]:
+        label = f"{reason.verdict} on {_spans(releases, row.releases)}: "
+        yield from _wrapped(label, _STYLES[reason.verdict], reason.text)
+    if sum(len(j.reasons) for j in row.judgements.values()) > sum(
+        len(releases) for _, releases in shown[: None if verbose else _MOST_REASONS]
+    ):
+        yield [("  (--verbose gives every reason)", "dim")]
+
+
+def _measurements(row: Compatibility, measured: Measured) -> Iterator[_Line]:
+    for name, outcome in measured.items():
+        verdict = row.judgements[name].verdict
+        if contradicts(verdict, outcome) or (outcome.status == "failed" and verdict != "broken"):
+            ending = f" ({outcome.reason})" if outcome.reason else ""
+            yield [
+                (f"  predicted {verdict} on {name}, and it {outcome.status}{ending}", "bold red")
+            ]
+            yield from ([(f"    {line}", "")] for line in outcome.last_lines)
+    if measured:
+        differing = sum(contradicts(row.judgements[n].verdict, o) for n, o in measured.items())
+        yield [(f"  measured {len(measured)} releases; {differing} differ from the prediction", "")]
+
+
+def _together(rows: Sequence[Compatibility]) -> Iterator[_Line]:
+    if pin := compatibility.common_pin(rows):
+        yield [("suits them all: ", "bold"), (PROJECT + pin, "bold green")]
+        return
+    yield [("no tvm-ffi release suits them all; the conflict:", "bold red")]
+    for row in compatibility.conflict(rows):
+        yield [(f"  {row.consumer.name} works with {row.recommended or 'no release'}", "")]
+
+
+def _spans(chosen: Sequence[Release], known: Sequence[Release]) -> str:
+    positions: Mapping[str, int] = {release.name: i for i, release in enumerate(known)}
+    runs: list[list[str]] = []
+    for name in (release.name for release in chosen):
+        if runs and positions[runs[-1][-1]] + 1 == positions[name]:
+            runs[-1].append(name)
+        else:
+            runs.append([name])
+    return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+
+
+def _wrapped(label: str, style: str, text: str) -> Iterator[_Line]:
+    first, *rest = textwrap.wrap(
+        printable(text),
+        _WIDTH,
+        initial_indent=" " * (len(label) + 2),
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    yield [(f"  {label}", style), (first.lstrip(), "")]
+    yield from ([(line, "")] for line in rest)

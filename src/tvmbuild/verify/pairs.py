@@ -1,0 +1,96 @@
+"""Run one wheel on several tvm-ffi releases, to measure what `compat` predicts."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from packaging.tags import sys_tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from tvmbuild import documents, storage
+from tvmbuild.abi.records import PROJECT
+from tvmbuild.abi.verdicts import Verdict
+from tvmbuild.dists import venvs
+from tvmbuild.dists.index import Index
+from tvmbuild.documents import Table
+from tvmbuild.errors import InputError, UsageError
+from tvmbuild.verify import running, wheel_sets
+from tvmbuild.verify.running import Outcome
+from tvmbuild.verify.selection import PROGRAMS, Scenario
+
+Measured = Mapping[str, Outcome]
+"""By tvm-ffi release."""
+
+
+class _Listing(Table, frozen=True):
+    schema: Literal[1]
+    scenario: tuple[Scenario, ...]
+
+
+def contradicts(verdict: Verdict, outcome: Outcome) -> bool:
+    """`risky` and `unknown` allow either outcome."""
+    return (verdict, outcome.status) in ((Verdict.OK, "failed"), (Verdict.BROKEN, "passed"))
+
+
+def require_installable(wheel: Path) -> None:
+    try:
+        tags = parse_wheel_filename(wheel.name)[3]
+    except InvalidWheelFilename:
+        raise InputError(f"cannot run {wheel.name}: installers refuse that file name") from None
+    if tags.isdisjoint(sys_tags()):
+        raise UsageError(
+            f"cannot run {wheel.name}: it is not for this Python and machine",
+            "leave out --run; the prediction works for any platform",
+        )
+
+
+def runtimes(versions: Sequence[str], given: Mapping[str, Path]) -> dict[str, Path]:
+    """A tvm-ffi wheel for each version: the one given, or the published one for this machine."""
+    found = {}
+    with Index() as index:
+        for version in versions:
+            if version in given:
+                require_installable(given[version])
+                found[version] = given[version].absolute()
+            else:
+                file = index.best_wheel(f"{PROJECT}=={version}")
+                found[version] = index.fetch(PROJECT, file.filename, file.sha256)
+    return found
+
+
+def measure(
+    wheel: Path,
+    ffi_wheels: Mapping[str, Path],
+    *,
+    python: str,
+    requirements: Sequence[str] = (),
+    timeout: float = running.TIMEOUT,
+    announce: Callable[[str], None] = lambda _: None,
+) -> Iterator[tuple[str, Outcome]]:
+    """One environment serves every release: only tvm-ffi is swapped, so bytecode stays compiled."""
+    (subject,) = wheel_sets.collect([wheel])
+    scenario = _scenario_for(subject)
+    # In the cache, where uv can link files instead of copying them.
+    parent = storage.cache_dir() / "verify"
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        announce(f"install {wheel.name}")
+        interpreter = venvs.create(Path(scratch) / "env", python)
+        # The override lets a wheel install whose own range is the very thing that is wrong.
+        venvs.install(interpreter, [subject.path, PROJECT, *requirements], overrides=[PROJECT])
+        for version, ffi_wheel in ffi_wheels.items():
+            announce(f"run {subject.name} on tvm-ffi {version}")
+            venvs.install_files(interpreter, [ffi_wheel])
+            label = f"{subject.name} + tvm-ffi {version}"
+            yield version, running.run(scenario, interpreter, label, timeout)
+
+
+def _scenario_for(wheel: wheel_sets.Wheel) -> Scenario:
+    for scenario in documents.load(PROGRAMS / "pairs.toml", _Listing).scenario:
+        if wheel.modules.issuperset(scenario.needs):
+            return scenario
+    if not wheel.modules:
+        raise UsageError(f"cannot run {wheel.path.name}: it has no module to import")
+    imports = (f"import:{module}" for module in ("tvm_ffi", *sorted(wheel.modules)))
+    return Scenario("import", arguments=(*imports, "ffi.error"))
