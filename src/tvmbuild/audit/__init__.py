@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from tvmbuild.abi import recording
 from tvmbuild.audit.findings import Artifact, Failure, Finding, Result, Severity
 from tvmbuild.audit.rules import PROBES, RULES
 from tvmbuild.audit.subject import Subject
@@ -60,8 +61,15 @@ def audit(
     judged = read_all(targets)
     if not judged and not failures:
         raise UsageError("there is nothing to audit")
-    everything = (*judged, *read_all(dependencies))
-    artifacts = tuple(_judge(Subject(distribution, everything)) for distribution in judged)
+    supplied = read_all(dependencies)
+    everything = (*judged, *supplied)
+    runtime = None
+    for distribution in filter(recording.is_runtime, supplied):
+        try:
+            runtime = recording.release_of(distribution)
+        except TvmbuildError as error:
+            failed(distribution.path, error)
+    artifacts = tuple(_judge(Subject(one, everything, runtime)) for one in judged)
     return Result(artifacts, tuple(failures))
 
 

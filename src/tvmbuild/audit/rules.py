@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import resources
 
-from tvmbuild.audit import integrity, libraries, llvm, runtimes
+from tvmbuild.abi import fingerprints
+from tvmbuild.audit import ffi, integrity, libraries, llvm, runtimes
 from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.subject import Subject
 from tvmbuild.dists.distribution import Probe
@@ -32,11 +33,15 @@ RULES = {
         Rule("llvm-dynamic", "a binary needs a shared LLVM", llvm.dynamic),
         Rule("runtime-export", "a binary re-exports a static runtime library", runtimes.exports),
         Rule("missing-library", "the loader will not find a needed library", libraries.missing),
+        Rule("ffi-range", "Requires-Dist admits a tvm-ffi that breaks it", ffi.admitted_range),
+        Rule("ffi-drift", "it may meet a tvm-ffi unlike its headers", ffi.drift),
+        Rule("ffi-mismatch", "the tvm-ffi that is present breaks it", ffi.mismatch),
+        Rule("known-bug", "it holds a known upstream defect", ffi.known_bugs),
         Rule("wheel-integrity", "RECORD, names or members are wrong", integrity.defects),
     )
 }
 
-PROBES: tuple[Probe, ...] = ()
+PROBES: tuple[Probe, ...] = (fingerprints.probe,)
 """What the rules need from a binary's code and data, beyond its facts."""
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tvmbuild.abi import consumers
+from tvmbuild.abi.compatibility import Compatibility, assess
+from tvmbuild.abi.records import Release
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
@@ -24,6 +27,8 @@ class Subject:
     distribution: Distribution
     neighbours: Sequence[Distribution] = ()
     """Everything in the same run, this distribution included."""
+    runtime: Release | None = None
+    """The tvm-ffi that it will run on, where that is known."""
 
     def finding(
         self,
@@ -50,6 +55,14 @@ class Subject:
             if len(symbols) > (len(worst[native.member][1]) if native.member in worst else 0):
                 worst[native.member] = native, symbols
         yield from worst.values()
+
+    @cached_property
+    def compatibility(self) -> Compatibility | None:
+        """The verdicts on each recorded tvm-ffi release. None if it does not use tvm-ffi."""
+        consumer = consumers.of_distribution(
+            self.distribution, [self.runtime] if self.runtime else []
+        )
+        return assess(consumer) if consumer else None
 
     @cached_property
     def top_level(self) -> frozenset[str]:

@@ -1,0 +1,192 @@
+"""A wheel against the tvm-ffi releases that it can meet, and the defects that it is known for."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from tvmbuild.abi import consumers, fingerprints, records
+from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.records import PROJECT, Release
+from tvmbuild.abi.verdicts import Verdict, judge
+from tvmbuild.audit.findings import Finding, Severity, counted
+from tvmbuild.audit.subject import Subject
+from tvmbuild.dists import provenance
+from tvmbuild.errors import ConfigError
+
+_REBUILD = "rebuild it against one tvm-ffi release with `tvmbuild build`"
+
+
+def admitted_range(subject: Subject) -> Iterator[Finding]:
+    """`ffi-range`."""
+    row = subject.compatibility
+    if row is None or subject.distribution.metadata is None:
+        return
+    declared = row.consumer.declared
+    if not declared.specifiers:
+        # Python code that imports tvm_ffi may count on a dependency for it. Machine code cannot.
+        for names in (row.consumer.imports or {}).values():
+            member = next(iter(names.values()))
+            yield subject.finding(
+                "ffi-range",
+                Severity.ERROR,
+                member,
+                f"{member} needs tvm-ffi, and Requires-Dist does not name {PROJECT}",
+                detail="An installer will bring no tvm-ffi, or the one that another package wants.",
+                fix=_pin(row, row.recommended),
+            )
+            break
+    elif broken := row.admitted(Verdict.BROKEN):
+        # The newest is the one that a plain `pip install` picks.
+        causes = {row.judgements[r.name].reasons[0].kind: r for r in broken}
+        reasons = [(r, row.judgements[r.name].reasons[0]) for r in reversed(causes.values())]
+        yield subject.finding(
+            "ffi-range",
+            Severity.ERROR,
+            reasons[0][1].member,
+            f"Requires-Dist ({declared}) admits {counted(len(broken), 'tvm-ffi release')} "
+            f"that this wheel is broken on: {_listed(broken)}",
+            detail=" ".join(f"On {release.name}, {reason.text}." for release, reason in reasons),
+            fix=_pin(row, row.recommended),
+            evidence=[release.name for release in broken],
+        )
+
+
+def drift(subject: Subject) -> Iterator[Finding]:
+    """`ffi-drift`."""
+    row = subject.compatibility
+    if row is None:
+        return
+    yield from _mixed_headers(subject)
+    yield from _against_the_recipe(subject, row)
+    if subject.distribution.metadata is None:
+        return
+
+    def warning(message: str, detail: str, releases: Sequence[Release] = ()) -> Finding:
+        fix = _pin(row, row.strict or row.recommended)
+        names = [release.name for release in releases]
+        return subject.finding(
+            "ffi-drift", Severity.WARNING, None, message, detail=detail, fix=fix, evidence=names
+        )
+
+    declared = row.consumer.declared
+    for verdict, state in ((Verdict.RISKY, "are risky"), (Verdict.UNKNOWN, "could not be judged")):
+        if doubtful := row.admitted(verdict):
+            reason = row.judgements[doubtful[-1].name].reasons[0]
+            yield warning(
+                f"Requires-Dist ({declared}) admits tvm-ffi releases that {state}: "
+                f"{_listed(doubtful)}",
+                f"On {doubtful[-1].name}, {reason.text}.",
+                doubtful,
+            )
+    newest = row.releases[-1]
+    if declared.is_open_above(newest.version):
+        yield warning(
+            f"Requires-Dist ({declared}) puts no upper bound on tvm-ffi",
+            "Patch releases of tvm-ffi change layouts, exports and Python names, and nothing is "
+            f"known of any after {newest.name}.",
+        )
+    elif declared.specifiers and not row.admitted(*Verdict):
+        yield warning(
+            f"Requires-Dist ({declared}) admits no tvm-ffi release that has a record",
+            "So nothing was judged. Give `tvmbuild compat` that release's wheel beside this one.",
+        )
+
+
+def mismatch(subject: Subject) -> Iterator[Finding]:
+    """`ffi-mismatch`, for a subject that has a `runtime`."""
+    row, runtime = subject.compatibility, subject.runtime
+    if row is None or runtime is None:
+        return
+    consumer = row.consumer
+    judgement = judge(consumer, runtime)
+    if judgement.verdict not in (Verdict.BROKEN, Verdict.UNKNOWN):
+        return
+    reasons = [reason for reason in judgement.reasons if reason.verdict == judgement.verdict]
+    is_broken = judgement.verdict == Verdict.BROKEN
+    state = "is broken on" if is_broken else "could not be judged against"
+    yield subject.finding(
+        "ffi-mismatch",
+        Severity.ERROR if is_broken else Severity.WARNING,
+        reasons[0].member,
+        f"{consumer.name} {state} the tvm-ffi that is present, {runtime.name}",
+        detail=f"On {runtime.name}, {'; and '.join(reason.text for reason in reasons)}.",
+        fix=f"pip install {shlex.quote(PROJECT + row.recommended)}"
+        if row.recommended
+        else _REBUILD,
+    )
+
+
+def known_bugs(subject: Subject) -> Iterator[Finding]:
+    """`known-bug`. A defect that only some tvm-ffi releases bring out is `ffi-range`'s."""
+    row = subject.compatibility
+    hits = row.consumer.hits if row else consumers.hits_in(subject.distribution)
+    for name, advisory, member in hits:
+        if advisory.on_every_runtime:
+            yield subject.finding(
+                "known-bug",
+                Severity.WARNING,
+                member,
+                f"{member} has the known defect {name}",
+                detail=f"In this wheel, {advisory.summary} ({advisory.source}).",
+                fix=advisory.fix or _REBUILD,
+            )
+
+
+def _mixed_headers(subject: Subject) -> Iterator[Finding]:
+    pairs = list(fingerprints.disagreements(subject.distribution))
+    if not pairs:
+        return
+    sites = fingerprints.sites_by_member(subject.distribution)
+    one, other = pairs[0].members
+    yield subject.finding(
+        "ffi-drift",
+        Severity.ERROR,
+        one,
+        f"{one} was compiled with tvm-ffi's headers of {fingerprints.identify(sites[one])}, "
+        f"and {other} with those of {fingerprints.identify(sites[other])}",
+        detail=f"Their throw sites in {pairs[0].header} are those of different releases. Most of "
+        "tvm-ffi is inline, so each reads the other's objects with its own idea of their layout.",
+        fix=_REBUILD,
+        evidence=list(dict.fromkeys(member for pair in pairs for member in pair.members)),
+    )
+
+
+def _against_the_recipe(subject: Subject, row: Compatibility) -> Iterator[Finding]:
+    distribution, headers = subject.distribution, row.consumer.headers
+    if not any(name.endswith(f"/{provenance.RECORD_NAME}") for name in distribution.members):
+        return
+    try:
+        record = provenance.read(distribution.path)
+    except ConfigError as error:
+        yield subject.finding(
+            "ffi-drift",
+            Severity.WARNING,
+            None,
+            "the recipe's tvm-ffi pin cannot be read, so the headers were not checked against it",
+            detail=f"{error}.",
+            fix=error.remedy or _REBUILD,
+        )
+        return
+    members = list(fingerprints.sites_by_member(distribution))
+    if record and members and records.find(record.tvm_ffi) and not headers.admits(record.tvm_ffi):
+        yield subject.finding(
+            "ffi-drift",
+            Severity.ERROR,
+            members[0],
+            f"its recipe pins tvm-ffi {record.tvm_ffi}, but its headers were: {headers}",
+            detail=f"In its binaries, {headers.evidence}. The compiler found another copy of the "
+            "headers first, most often one that the source vendors.",
+            fix="name the vendored tvm-ffi in the recipe, so that the stack's replaces it",
+        )
+
+
+def _pin(row: Compatibility, specifier: str | None) -> str:
+    if specifier is None:
+        broken = row.admitted(Verdict.BROKEN)
+        ruled_out = f", or at least exclude {_listed(broken)}" if broken else ""
+        return f"no release is known to suit it: {_REBUILD}{ruled_out}"
+    requirement = PROJECT + specifier
+    return f"declare {requirement}; to use it as it is, pip install {shlex.quote(requirement)}"
+
+
+def _listed(releases: Sequence[Release]) -> str:
+    return ", ".join(release.name for release in releases)
