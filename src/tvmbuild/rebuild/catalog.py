@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tvmbuild import documents
-from tvmbuild.errors import ConfigError, UsageError
-from tvmbuild.rebuild.recipes import Recipe, Stack, Target, normal
+from tvmbuild.dists.machines import Target, choose, find_file, normal, search_order
+from tvmbuild.errors import UsageError
+from tvmbuild.rebuild.recipes import Recipe, Stack
 
 
 def host_target() -> str:
@@ -19,18 +20,9 @@ def host_target() -> str:
     return f"linux-{platform.machine()}"
 
 
-def _shipped() -> Path:
-    package = Path(__file__).parent.parent
-    installed = package / "recipes"
-    return installed if installed.is_dir() else package.parent.parent / "recipes"
-
-
 class Catalog:
     def __init__(self, folders: Sequence[Path] = ()) -> None:
-        for folder in folders:
-            if not folder.is_dir():
-                raise UsageError(f"the recipes folder {folder} does not exist")
-        self._folders = (*(folder.absolute() for folder in folders), _shipped())
+        self._folders = search_order(folders)
 
     @property
     def home(self) -> Path:
@@ -43,7 +35,7 @@ class Catalog:
             for folder in reversed(self._folders)
             for path in folder.glob("*/recipe.toml")
         }
-        return _choose("recipe", name, found)
+        return choose("recipe", name, found)
 
     def recipe(self, name: str) -> Recipe:
         return documents.load(self.recipe_folder(name) / "recipe.toml", Recipe)
@@ -67,20 +59,4 @@ class Catalog:
         return next((f / name for f in self._folders if (f / name).is_file()), None)
 
     def _file(self, kind: str, name: str) -> Path:
-        found = {
-            normal(path.stem): path
-            for folder in reversed(self._folders)
-            for path in folder.glob(f"{kind}s/*.toml")
-        }
-        return _choose(kind, name, found)
-
-
-def _choose(kind: str, name: str, found: dict[str, Path]) -> Path:
-    try:
-        return found[normal(name)]
-    except KeyError:
-        known = ", ".join(sorted(p.stem if p.is_file() else p.name for p in found.values()))
-        raise ConfigError(
-            f"there is no {kind} named {name!r}; the {kind}s are {known}",
-            "to use one of your own, pass the folder that holds it as --recipes DIR",
-        ) from None
+        return find_file(kind, name, self._folders)

@@ -13,12 +13,13 @@ from typing import TypeVar
 from packaging.utils import canonicalize_name
 
 from tvmbuild import documents
+from tvmbuild.dists.machines import Target, normal
 from tvmbuild.documents import Table
 from tvmbuild.errors import ConfigError, UsageError
 from tvmbuild.rebuild import locks
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.locks import CondaPackages, FileName, StackLock, TargetLock, Wheels
-from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack, Target, normal
+from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack
 
 _Lock = TypeVar("_Lock", StackLock, TargetLock)
 

@@ -12,12 +12,13 @@ from packaging.utils import canonicalize_name
 from tvmbuild import documents, storage
 from tvmbuild.dists import venvs
 from tvmbuild.dists.index import Index
+from tvmbuild.dists.machines import Target
 from tvmbuild.errors import ConfigError
 from tvmbuild.rebuild import conda, jobs, locks, sources, toolchain
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.jobs import Job
 from tvmbuild.rebuild.locks import RecipeLock, StackLock, TargetLock, Wheels
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION, Stack, Target
+from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION, Stack
 from tvmbuild.rebuild.steps import Progress
 
 _Lock = TypeVar("_Lock", StackLock, TargetLock)

@@ -1,6 +1,5 @@
-"""The formats that people write: recipes, stacks and targets. docs/recipes.md describes them."""
+"""The formats that people write: recipes and stacks. docs/recipes.md describes them."""
 
-import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
@@ -10,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tvmbuild.dists.machines import normal
 from tvmbuild.documents import Table
 
 FFI_RECIPE = "tvm-ffi"
@@ -17,11 +17,6 @@ FFI_DISTRIBUTION = "apache-tvm-ffi"
 
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, Meta(pattern="^[A-Za-z0-9][A-Za-z0-9._-]*$")]
-
-
-def normal(name: str) -> str:
-    """Names of recipes, stacks and targets ignore case, and `_` is `-`."""
-    return name.lower().replace("_", "-")
 
 
 def _check_inside(paths: Iterable[str]) -> None:
@@ -133,22 +128,3 @@ class Stack(Table):
     def order(self) -> tuple[str, ...]:
         """Every other recipe builds against tvm-ffi, and none against another."""
         return tuple(dict.fromkeys(map(normal, (FFI_RECIPE, *self.recipes))))
-
-
-class Target(Table):
-    schema: Literal[1]
-    arch: Literal["x86_64", "aarch64"]
-    policy: Annotated[str, Meta(pattern=r"^manylinux_2_\d+$")]
-    python: Annotated[tuple[str, ...], Meta(min_length=1)]
-    tools: tuple[str, ...]
-    flags: tuple[str, ...] = ()
-    link_flags: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        for version in self.python:
-            if not re.fullmatch(r"3\.\d+", version):
-                raise ValueError(f"{version!r} is not a Python version such as '3.12'")
-
-    @property
-    def platform_tag(self) -> str:
-        return f"{self.policy}_{self.arch}"

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tvmbuild import documents
 from tvmbuild.dists import provenance
+from tvmbuild.dists.machines import normal
 from tvmbuild.dists.wheel import read_wheel
 from tvmbuild.errors import ConfigError, InputError, UsageError
 from tvmbuild.rebuild import sources
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.finishing import Recorded
 from tvmbuild.rebuild.jobs import Job, Plan
-from tvmbuild.rebuild.recipes import normal
 
 
 def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan:

@@ -1,0 +1,88 @@
+"""A target, the machine that wheels are built and audited for; and the folders that hold them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tvmbuild import documents
+from tvmbuild.documents import Table
+from tvmbuild.errors import ConfigError, UsageError
+
+
+class Target(Table):
+    schema: Literal[1]
+    arch: Literal["x86_64", "aarch64"]
+    policy: Annotated[str, Meta(pattern=r"^manylinux_2_\d+$")]
+    python: Annotated[tuple[str, ...], Meta(min_length=1)]
+    tools: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    glibc: Annotated[str, Meta(pattern=r"^2\.\d+$")] | None = None
+    """The machine's own, where it is newer than the policy that our wheels are built to."""
+    glibcxx: Annotated[str, Meta(pattern=r"^3\.4\.\d+$")] | None = None
+    """The newest GLIBCXX version in its libstdc++. By default, that of its glibc's policy."""
+    gpu: Annotated[str, Meta(pattern=r"^sm_[1-9]\d{1,2}$")] | None = None
+    segment_alignment: int | None = None
+    """The largest page size that its kernel may have, in bytes."""
+
+    def __post_init__(self) -> None:
+        for version in self.python:
+            if not re.fullmatch(r"3\.\d+", version):
+                raise ValueError(f"{version!r} is not a Python version such as '3.12'")
+        alignment = self.segment_alignment
+        if alignment is not None and (alignment < 4096 or alignment.bit_count() != 1):
+            raise ValueError("`segment-alignment` is a page size in bytes, such as 65536")
+        if self.glibc_version < (2, int(self.policy.rpartition("_")[2])):
+            raise ValueError(f"glibc {self.glibc} cannot run wheels of the policy {self.policy}")
+
+    @property
+    def platform_tag(self) -> str:
+        return f"{self.policy}_{self.arch}"
+
+    @property
+    def glibc_version(self) -> tuple[int, int]:
+        return 2, int(re.split(r"[._]", self.glibc or self.policy)[-1])
+
+
+def normal(name: str) -> str:
+    """Names of recipes, stacks and targets ignore case, and `_` is `-`."""
+    return name.lower().replace("_", "-")
+
+
+def search_order(folders: Sequence[Path]) -> tuple[Path, ...]:
+    """The user's recipes folders, then ours."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"the recipes folder {folder} does not exist")
+    package = Path(__file__).parent.parent
+    installed = package / "recipes"
+    shipped = installed if installed.is_dir() else package.parent.parent / "recipes"
+    return (*(folder.absolute() for folder in folders), shipped)
+
+
+def find_file(kind: str, name: str, searched: Sequence[Path]) -> Path:
+    """A stack's or a target's file, from the first folder that has one of that name."""
+    found = {
+        normal(path.stem): path
+        for folder in reversed(searched)
+        for path in folder.glob(f"{kind}s/*.toml")
+    }
+    return choose(kind, name, found)
+
+
+def choose(kind: str, name: str, found: Mapping[str, Path]) -> Path:
+    try:
+        return found[normal(name)]
+    except KeyError:
+        known = ", ".join(sorted(p.stem if p.is_file() else p.name for p in found.values()))
+        raise ConfigError(
+            f"there is no {kind} named {name!r}; the {kind}s are {known}",
+            "to use one of your own, pass the folder that holds it as --recipes DIR",
+        ) from None
+
+
+def load(name: str, folders: Sequence[Path] = ()) -> Target:
+    return documents.load(find_file("target", name, search_order(folders)), Target)
