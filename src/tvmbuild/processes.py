@@ -64,6 +64,14 @@ def run(
             failures.append(error)
             _signal_group(child, signal.SIGTERM)
 
+    # If this process is killed outright, the pipe closes, and the shell ends the child's group.
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", f"read _; kill -TERM -{child.pid}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
     reader = threading.Thread(target=read, daemon=True)
     timed_out = False
     try:
@@ -77,6 +85,8 @@ def run(
         reader.join(_GRACE_SECONDS)
         _signal_group(child, signal.SIGKILL)
         child.wait()
+        watchdog.kill()
+        watchdog.communicate()
     if failures:
         raise failures[0]
     return Exit(child.returncode, tuple(tail), timed_out)

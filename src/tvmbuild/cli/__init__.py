@@ -27,16 +27,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(arguments)
     except TvmbuildError as error:
-        print(f"error: {error}", file=sys.stderr)
-        if error.remedy:
-            print(f"  fix: {error.remedy}", file=sys.stderr)
+        _complain(str(error), error.remedy)
         return error.exit_status
     except OSError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(str(error), None)
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+
+
+def _complain(message: str, remedy: str | None) -> None:
+    from tvmbuild.report.text import printable
+
+    # A message may quote a wheel or a compiler. Later lines get a bar, so that none can pass for
+    # a command to a CI runner.
+    first, *rest = message.split("\n")
+    lines = [f"error: {first}", *(f"  | {line.removeprefix('  ')}" for line in rest)]
+    for line in (*lines, *([f"  fix: {remedy}"] if remedy else [])):
+        print(printable(line).replace("##[", "##\\x5b"), file=sys.stderr)
 
 
 def _dispatch(arguments: list[str]) -> int:
