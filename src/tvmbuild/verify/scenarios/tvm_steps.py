@@ -27,17 +27,20 @@ def cuda_target() -> None:
 
 
 def error() -> None:
-    """Errors that TVM's C++ throws, catches, rethrows and hands to Python, which frees them."""
+    """Errors that TVM's C++ makes and Python frees: one thrown straight, and one rethrown."""
     import tvm
 
-    for _ in range(20):
+    for function, argument in (
+        (tvm.ir.Op.get, "no_such_name"),
+        (tvm.target.Target, {"kind": "cuda", "no_such_name": 1}),
+    ):
         try:
-            tvm.target.Target({"kind": "cuda", "no_such_option": 1})
+            function(argument)
         except Exception as caught:
-            if "no_such_option" not in str(caught):
+            if "no_such_name" not in str(caught):
                 raise
         else:
-            raise SystemExit("an invalid target was accepted")
+            raise SystemExit(f"{argument} was accepted")
         gc.collect()
 
 
