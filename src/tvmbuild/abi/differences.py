@@ -41,7 +41,7 @@ def callbacks(ours: Release, theirs: Release) -> list[str]:
 
 def clash(symbol: str, ours: Sequence[Release], theirs: Sequence[Release]) -> LayoutChange | None:
     """Why two copies of a deleter cannot stand in for each other, whichever of `ours` and of
-    `theirs` they were compiled with. The wrong copy frees what is not there: a certain crash.
+    `theirs` they were compiled with. The wrong copy frees fields that are not there.
     """
     deleted = symbols.deleted_type(symbol)
     found = [

@@ -17,7 +17,7 @@ _ARCHES = ("x86_64", "aarch64", "amd64", "arm64")
 def wheels_by_release(index: Index) -> dict[Version, list[IndexFile]]:
     """Oldest release first, with one wheel for each platform; Linux x86-64 leads."""
     chosen: dict[Version, dict[tuple[bool, int, str], IndexFile]] = defaultdict(dict)
-    # The library is the same in every Python's wheel. Sorting makes the choice repeatable.
+    # A platform's wheels all export the same names. Sorting makes the choice repeatable.
     for file in sorted(index.files(PROJECT), key=lambda f: (f.version, _rank(f), f.filename)):
         if file.is_wheel:
             platform = min(tag.platform for tag in file.tags)

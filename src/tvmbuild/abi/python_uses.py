@@ -8,7 +8,7 @@ included, and only a file that might use something missing is parsed.
 import ast
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -22,6 +22,7 @@ _IMPORT = re.compile(
 )
 _IMPORTED_NAME = re.compile(rb"#.*|(\w+)(?:\s+as\s+(\w+))?")
 _CALL_TOKEN = re.compile(rb"[()]|(\w+)\s*=(?!=)")
+_LOOK_BACK = 16 << 10
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception"}
 _GUARD = re.compile(r"TYPE_CHECKING|hasattr|getattr|__name__|version|signature", re.IGNORECASE)
 
@@ -41,23 +42,34 @@ def mentions_ffi(sources: Mapping[str, bytes]) -> bool:
 
 
 def doubtful_uses(sources: Mapping[str, bytes], apis: Sequence[Api]) -> tuple[Use, ...]:
-    """The unguarded uses that at least one of `apis` cannot serve."""
+    """The gravest unguarded use of each thing that at least one of `apis` lacks."""
 
     @cache
-    def doubtful(name: str, keyword: str | None) -> bool:
-        return any(lacks(api, name, keyword) for api in apis)
+    def lacking(name: str, keyword: str | None) -> int:
+        return sum(lacks(api, name, keyword) is not None for api in apis)
 
-    return tuple(
-        use
-        for member, text in sorted(sources.items())
-        if b"tvm_ffi" in text and any(doubtful(*pair) for pair in _candidates(text))
-        for use in _uses(member, text, doubtful)
-        # A function that works on no release is dead code, and says nothing about any of them.
-        if use.at_import or not all(lacks(api, use.name, use.keyword) for api in apis)
-    )
+    found: dict[tuple[str, str | None], Use] = {}
+
+    def may_add(text: bytes, name: str, keyword: str | None, position: int) -> bool:
+        known = found.get((name, keyword))
+        if not lacking(name, keyword) or (known and known.at_import):
+            return False
+        return known is None or not _seems_in_a_function(text, position)
+
+    mentioning = (member for member, text in sources.items() if b"tvm_ffi" in text)
+    for member in sorted(mentioning, key=lambda member: (len(sources[member]), member)):
+        text = sources[member]
+        if any(may_add(text, *candidate) for candidate in _candidates(text)):
+            for use in _uses(member, text):
+                key = use.name, use.keyword
+                if lacking(*key) and (key not in found or use.at_import > found[key].at_import):
+                    found[key] = use
+    # A function that works on no release is dead code, and says nothing about any of them.
+    return tuple(use for key, use in found.items() if use.at_import or lacking(*key) < len(apis))
 
 
-def _candidates(text: bytes) -> Iterator[tuple[str, str | None]]:
+def _candidates(text: bytes) -> Iterator[tuple[str, str | None, int]]:
+    """Each name that the text may use, a keyword that it may be called with, and where."""
     bound = {PACKAGE.encode(): PACKAGE}
     for match in _IMPORT.finditer(text):
         if match["alias"]:
@@ -67,12 +79,25 @@ def _candidates(text: bytes) -> Iterator[tuple[str, str | None]]:
                 if name:
                     bound[alias or name] = f"{match['module'].decode()}.{name.decode()}"
     for local, origin in bound.items():
-        yield origin, None
+        # The import statement holds the local name too, so it is among the uses.
         for use in _attribute_chain(local).finditer(text):
             name = origin + use[1].decode()
-            yield name, None
+            yield name, None, use.start()
             if use[2]:
-                yield from ((name, keyword) for keyword in _keywords(text, use.end()))
+                yield from ((name, word, use.start()) for word in _keywords(text, use.end()))
+
+
+def _seems_in_a_function(text: bytes, position: int) -> bool:
+    depth = None
+    for line in reversed(text[max(position - _LOOK_BACK, 0) : position + 1].split(b"\n")):
+        code = line.lstrip()
+        indent = len(line) - len(code)
+        if code[:1] not in (b"", b"#", b")") and (depth is None or indent < depth):
+            if depth is not None and code.startswith((b"def ", b"async def ")):
+                return True
+            if not (depth := indent):
+                break
+    return False
 
 
 @cache
@@ -92,7 +117,7 @@ def _keywords(text: bytes, start: int) -> Iterator[str]:
             yield token[1].decode()
 
 
-def _uses(member: str, text: bytes, wanted: Callable[[str, str | None], bool]) -> list[Use]:
+def _uses(member: str, text: bytes) -> list[Use]:
     reader = _Reader(member)
     try:
         with warnings.catch_warnings():
@@ -100,8 +125,11 @@ def _uses(member: str, text: bytes, wanted: Callable[[str, str | None], bool]) -
             reader.visit(ast.parse(text))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         # Perhaps the syntax of a later Python. What it seems to use is a risk, though no proof.
-        reader.uses = [Use(*pair, member, 1, False) for pair in dict.fromkeys(_candidates(text))]
-    return [use for use in reader.uses if wanted(use.name, use.keyword)]
+        return [
+            Use(name, keyword, member, text.count(b"\n", 0, position) + 1, False)
+            for name, keyword, position in _candidates(text)
+        ]
+    return reader.uses
 
 
 class _Reader(ast.NodeVisitor):

@@ -23,7 +23,7 @@ _BLOCK = 1 << 20
 _OVERLAP = 512
 _FOLDER = b"tvm/ffi/"
 _HEADER = re.compile(rb"((?:[\w.]+[/\\])*\w+\.h)\0")
-_PATH_CHARACTERS = re.compile(rb"[\x20-\x7e\x80-\xff]*\Z")
+_PRINTABLE = bytes(range(0x20, 0x7F))
 _LONGEST_PATH = 400
 
 
@@ -73,14 +73,11 @@ def _header_paths(block: bytes, address: int) -> Iterator[tuple[int, str]]:
             continue
         name = header[1].decode().replace("\\", "/")
         earliest = max(found - _LONGEST_PATH, 0)
-        terminator = block.rfind(b"\0", earliest, found)
-        if terminator < 0:
-            continue
-        yield address + terminator + 1, name
-        # A string that follows a table of numbers has no terminator before it.
-        text = _PATH_CHARACTERS.search(block, terminator + 1, found)
-        if text and text.start() > terminator + 1:
-            yield address + text.start(), name
+        start = max(block.rfind(b"\0", earliest, found) + 1, earliest)
+        # A string that follows code or a table of numbers has no terminator before it.
+        text = start + len(block[start:found].rstrip(_PRINTABLE))
+        for first in {start, text, max(block.find(b"/", text, min(text + 4, found)), text)}:
+            yield address + first, name
 
 
 # x86-64. Instructions that may stand between the two loads: moves, `lea` and `xor`, which the

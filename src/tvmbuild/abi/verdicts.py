@@ -101,13 +101,16 @@ def _layouts(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     candidates = consumer.headers.releases
     imported = [name for names in (consumer.imports or {}).values() for name in names]
     # Any other type matters only if a function that the consumer calls takes or returns one.
-    changes = {
-        change.name: change
+    by_candidate = [
+        {
+            change.name: change
+            for change in differences.layouts(headers, runtime)
+            if change.ours.crosses or any(symbols.mentions(name, change.name) for name in imported)
+        }
         for headers in candidates
-        for change in differences.layouts(headers, runtime)
-        if change.ours.crosses or any(symbols.mentions(name, change.name) for name in imported)
-    }
-    ours = "its headers"
+    ]
+    changes = max(by_candidate, key=len, default={})
+    ours = "its headers" if all(by_candidate) else "headers that it may have been built with"
     summary = next((change.describe(ours, "tvm-ffi") for change in changes.values()), None)
 
     for platform, names in consumer.deleters.items():

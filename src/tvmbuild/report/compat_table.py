@@ -99,6 +99,17 @@ def _account(row: Compatibility, verbose: bool) -> Iterator[_Line]:
 
 
 def _measurements(row: Compatibility, measured: Measured) -> Iterator[_Line]:
+    endings = {outcome.last_lines[-1:] for outcome in measured.values()}
+    if (
+        len(measured) > 1
+        and len(endings) == 1
+        and {o.status for o in measured.values()} == {"failed"}
+    ):
+        yield [
+            ("  every run failed alike, so the cause may not be tvm-ffi (see --with):", "bold red")
+        ]
+        yield from ([(f"    {line}", "")] for line in endings.pop())
+        return
     for name, outcome in measured.items():
         verdict = row.judgements[name].verdict
         if contradicts(verdict, outcome) or (outcome.status == "failed" and verdict != "broken"):

@@ -1,0 +1,130 @@
+import json
+import shutil
+
+import pytest
+
+from tvmbuild.cli import main
+
+LOADS_ITS_LIBRARY = "import ctypes, tvm_ffi\nctypes.CDLL(__path__[0] + '/libdemo.so')\n"
+
+
+@pytest.fixture
+def compat(capsys):
+    def run(*arguments):
+        status = main(["compat", *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_json_keeps_the_contract(compat, wheel):
+    status, out, _ = compat(wheel("0.1.11", ">=0.1.10,~=0.1.0"), "--format", "json")
+    document = json.loads(out)
+
+    assert status == 0
+    assert document["schema"] == 1
+    assert document["built_against"] == ["0.1.11"]
+    assert document["declared"] == ">=0.1.10,~=0.1.0"
+    assert document["recommended"] == ">=0.1.10,<0.1.13"
+    assert document["releases"]["0.1.16"]["verdict"] == "broken"
+    assert "Stringify" in document["releases"]["0.1.16"]["reasons"][0]
+
+
+def test_several_wheels_get_one_constraints_file(compat, wheel, tmp_path):
+    wheels = wheel("0.1.11", ">=0.1.9", name="one"), wheel("0.1.7", "<0.1.11", name="two")
+
+    status, out, _ = compat(*wheels, "--constraints", tmp_path / "pins.txt")
+
+    assert status == 0
+    assert "suits them all: apache-tvm-ffi>=0.1.9,<0.1.11" in out
+    assert (tmp_path / "pins.txt").read_text().splitlines()[-1] == "apache-tvm-ffi>=0.1.9,<0.1.11"
+
+
+def test_a_conflict_names_the_two_and_writes_nothing(compat, wheel, tmp_path):
+    old, any_, new = (
+        wheel("0.1.11", name="old"),
+        wheel(None, name="any"),
+        wheel("0.1.16", name="new"),
+    )
+
+    status, out, _ = compat(old, any_, new, "--format", "json", "--constraints", tmp_path / "pins")
+
+    assert status == 1
+    assert json.loads(out)["conflict"] == [old.name, new.name]
+    assert not (tmp_path / "pins").exists()
+
+
+def test_a_source_tree_is_ok_only_on_its_own_headers(compat, ffi, tmp_path):
+    shutil.copytree(ffi("0.1.7") / "include", tmp_path / "tvm-ffi/include")
+
+    document = json.loads(compat(tmp_path, "--format", "json")[1])
+
+    assert document["built_against"] == ["0.1.7"]
+    assert [v for v, cell in document["releases"].items() if cell["verdict"] == "ok"] == ["0.1.7"]
+
+
+def test_text_from_a_wheel_stays_text(compat, wheel):
+    members = {"demo/\x1b[31m##[error].py": "from tvm_ffi.dataclasses import Enum"}
+
+    for options in ((), ("--format", "json")):
+        out = compat(wheel(None, members=members), *options)[1]
+        assert "31m" in out
+        assert "\x1b" not in out
+        assert "##[" not in out
+
+
+def test_bad_input_names_its_cause(compat, wheel, library, tmp_path):
+    good = wheel("0.1.11")
+    (empty := tmp_path / "empty").mkdir()
+    cut = wheel(None, members={"demo/lib.so": library("0.1.11").read_bytes()[:5000]}, name="cut")
+    for arguments, cause in (
+        ([tmp_path / "absent.whl"], "no such file"),
+        ([empty], "no wheel and no copy"),
+        ([cut], "cannot read demo/lib.so"),
+        ([wheel(None, requires=[], name="plain")], "nothing here uses"),
+        ([good, "--constraints", good], "would overwrite"),
+        ([good, "--ffi", "0.1.11"], "only apply to --run"),
+        ([good, "--run", "--ffi", "newest"], "neither a version nor a range"),
+        ([good, "--run", "--ffi", "0.1.99"], "no known tvm-ffi release"),
+        ([library("0.1.11"), "--run"], "--run needs a wheel"),
+        ([wheel("0.1.11", tag="py3-none-win_amd64"), "--run"], "not for this Python"),
+    ):
+        status, out, err = compat(*arguments)
+        assert (status, out) == (2, "")
+        assert cause in err
+
+
+def test_a_run_confirms_the_prediction(compat, wheel):
+    path = wheel("0.1.11", ">=0.1.11", {"demo/__init__.py": LOADS_ITS_LIBRARY})
+
+    status, out, _ = compat(
+        path, "--run", "--ffi", "0.1.11", "--ffi", ">=0.1.16,<0.1.17", "--format", "json"
+    )
+    cells = {v: c["measured"] for v, c in json.loads(out)["releases"].items() if "measured" in c}
+
+    assert status == 0
+    assert {v: cell["status"] for v, cell in cells.items()} == {
+        "0.1.11": "passed",
+        "0.1.16": "failed",
+    }
+    assert "undefined symbol" in cells["0.1.16"]["last_lines"][-1]
+
+
+def test_a_run_marks_a_crash_that_was_not_predicted(compat, wheel):
+    path = wheel(None, "==0.1.11", {"demo/__init__.py": "import os\nos.abort()\n"})
+
+    status, out, _ = compat(path, "--run", "--ffi", "0.1.11")
+
+    assert status == 1
+    assert "failed <- differs" in out
+    assert "predicted ok on 0.1.11, and it failed (killed by SIGABRT)" in out
+
+
+def test_a_failure_on_every_release_is_shown_once(compat, wheel):
+    path = wheel(None, members={"demo/__init__.py": "import undeclared_dependency\n"})
+
+    status, out, _ = compat(path, "--run", "--ffi", "0.1.7", "--ffi", "0.1.11")
+
+    assert status == 1
+    assert "every run failed alike" in out
+    assert out.count("No module named 'undeclared_dependency'") == 1
