@@ -26,12 +26,14 @@ def rewrite_wheel(
     *,
     drop: Collection[str] = (),
     rename_dist_info: str | None = None,
+    level: int = 6,
 ) -> None:
     """Copy `source` with the members of `put` replaced or added, and those of `drop` left out.
 
     Members are named as in `source`; `rename_dist_info`, such as `x-1.0+local.dist-info`, is
     applied last, to the `.data` folder too. RECORD is computed from the real contents. Untouched
-    members are copied without being compressed again. `destination` appears whole or not at all.
+    members are copied without being compressed again; `level` is zlib's, for the others.
+    `destination` appears whole or not at all.
     """
     put = put or {}
     if destination.exists() and destination.samefile(source):
@@ -58,13 +60,14 @@ def rewrite_wheel(
                 entry, content = entries.get(renamed[name]), put.get(renamed[name])
                 info = _info(name, executable=_is_executable(entry, content))
                 if content is not None:
-                    digest = _compress(output, info, content)
+                    digest = _compress(output, info, content, level)
                 elif entry is not None:
                     digest = _copy(output, info, archive, entry)
                 rows.append((name, digest, str(info.file_size)))
             record = io.StringIO()
             csv.writer(record, lineterminator="\n").writerows([*rows, (f"{new}/RECORD", "", "")])
-            _compress(output, _info(f"{new}/RECORD", executable=False), record.getvalue().encode())
+            listing = record.getvalue().encode()
+            _compress(output, _info(f"{new}/RECORD", executable=False), listing, level)
 
 
 def _renamed(name: str, old: str, new: str) -> str:
@@ -106,9 +109,13 @@ def _digest(chunks: Iterable[bytes], copy_to: IO[bytes] | None = None) -> str:
     return dist_info.spell_digest("sha256", digest.digest())
 
 
-def _compress(output: zipfile.ZipFile, info: zipfile.ZipInfo, content: bytes | Path) -> str:
+def _compress(
+    output: zipfile.ZipFile, info: zipfile.ZipInfo, content: bytes | Path, level: int
+) -> str:
     # zlib and not isal, whose output depends on the processor's instruction set.
     info.compress_type = zipfile.ZIP_DEFLATED
+    # Public, as `compress_level`, only from Python 3.13, which keeps this name too.
+    info._compresslevel = level  # type: ignore[attr-defined]
     # zipfile decides from the size, before it writes, whether the member needs zip64.
     info.file_size = len(content) if isinstance(content, bytes) else content.stat().st_size
     with output.open(info, "w") as member:
