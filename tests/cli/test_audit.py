@@ -36,7 +36,8 @@ def test_text(run, leaky):
     assert "\nerror[llvm-export] demo/libx.so exports 5 LLVM symbols\n" in out
     assert "  It is loaded RTLD_GLOBAL (demo/__init__.py:2)" in out
     assert "    llvm::parse(int)\n" in out
-    assert "    and 2 more (--verbose lists them)\n  fix: link with -Wl,--version-script" in out
+    assert "    and 2 more (--verbose lists them)\n  fix: tvmbuild repair " in out
+    assert " -w fixed/  # or link with -Wl,--version-script" in out
     assert out.splitlines()[-1].startswith("failed: 1 error in 1 artifact")
     assert "llvm::Inline<1>::get()" in run(leaky, "--verbose")[1]
 

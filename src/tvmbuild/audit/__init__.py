@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tvmbuild.abi import recording
+from tvmbuild.audit import remedies
 from tvmbuild.audit.findings import Artifact, Failure, Finding, Result, Severity
 from tvmbuild.audit.rules import PROBES, RULES
 from tvmbuild.audit.subject import Subject
@@ -69,12 +70,14 @@ def audit(
             runtime = recording.release_of(distribution)
         except TvmbuildError as error:
             failed(distribution.path, error)
-    artifacts = tuple(_judge(Subject(one, everything, runtime)) for one in judged)
+    paths = [distribution.path for distribution in supplied]
+    artifacts = tuple(_judge(Subject(one, everything, runtime), paths) for one in judged)
     return Result(artifacts, tuple(failures))
 
 
-def _judge(subject: Subject) -> Artifact:
+def _judge(subject: Subject, dependencies: list[Path]) -> Artifact:
     findings = [finding for rule in RULES.values() for finding in rule.check(subject)]
+    findings = remedies.with_commands(subject, findings, dependencies)
     return Artifact(
         name=subject.distribution.artifact,
         path=subject.distribution.path,

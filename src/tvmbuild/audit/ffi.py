@@ -32,6 +32,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
                 f"{member} needs tvm-ffi, and Requires-Dist does not name {PROJECT}",
                 detail="An installer will bring no tvm-ffi, or the one that another package wants.",
                 fix=_pin(row, row.recommended),
+                repairable=row.recommended is not None,
             )
             break
     elif broken := row.admitted(Verdict.BROKEN):
@@ -47,6 +48,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
             detail=" ".join(f"On {release.name}, {reason.text}." for release, reason in reasons),
             fix=_pin(row, row.recommended),
             evidence=[release.name for release in broken],
+            repairable=row.recommended is not None,
         )
 
 
@@ -60,11 +62,20 @@ def drift(subject: Subject) -> Iterator[Finding]:
     if subject.distribution.metadata is None:
         return
 
-    def warning(message: str, detail: str, releases: Sequence[Release] = ()) -> Finding:
+    def warning(
+        message: str, detail: str, releases: Sequence[Release] = (), *, pinned_out: bool = False
+    ) -> Finding:
         fix = _pin(row, row.strict or row.recommended)
         names = [release.name for release in releases]
         return subject.finding(
-            "ffi-drift", Severity.WARNING, None, message, detail=detail, fix=fix, evidence=names
+            "ffi-drift",
+            Severity.WARNING,
+            None,
+            message,
+            detail=detail,
+            fix=fix,
+            evidence=names,
+            repairable=pinned_out and row.recommended is not None,
         )
 
     declared = row.consumer.declared
@@ -76,6 +87,7 @@ def drift(subject: Subject) -> Iterator[Finding]:
                 f"{_listed(doubtful)}",
                 f"On {doubtful[-1].name}, {reason.text}.",
                 doubtful,
+                pinned_out=verdict == Verdict.UNKNOWN,
             )
     newest = row.releases[-1]
     if declared.is_open_above(newest.version):
@@ -83,6 +95,7 @@ def drift(subject: Subject) -> Iterator[Finding]:
             f"Requires-Dist ({declared}) puts no upper bound on tvm-ffi",
             "Patch releases of tvm-ffi change layouts, exports and Python names, and nothing is "
             f"known of any after {newest.name}.",
+            pinned_out=bool(row.admitted(*Verdict)),
         )
     elif declared.specifiers and not row.admitted(*Verdict):
         yield warning(

@@ -30,6 +30,8 @@ class Finding:
     fix: str
     evidence: tuple[str, ...] = field(default=(), repr=False)
     """Every symbol (still mangled), library or member concerned, the most telling first."""
+    repairable: bool = False
+    """`tvmbuild repair` ends it, and `fix` begins with that command."""
 
     @property
     def count(self) -> int:

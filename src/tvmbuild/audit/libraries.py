@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tvmbuild.audit import outside, search_path
+from tvmbuild.audit.exports import is_shared_llvm
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.subject import Subject, is_extension
 from tvmbuild.binary import Binary
@@ -31,27 +32,12 @@ class _Problem(NamedTuple):
     what: str
     detail: str
     fix: str
+    bundle: bool = False
 
 
 def missing(subject: Subject) -> Iterator[Finding]:
-    distribution = subject.distribution
-    if distribution.loose:
-        return  # It has no wheel to look in and no dependencies to declare.
-    tags = distribution.metadata.tags if distribution.metadata else ()
-    platforms = {tag.platform for tag in tags} or {"any"}
-    natives = _for_this_platform(distribution, platforms)
-    resolution = search_path.resolve(distribution, natives)
-    by_member = {native.member: native for native in natives}
-
     users: dict[tuple[str, _Problem], list[str]] = defaultdict(list)
-    for (member, name), searched in sorted(resolution.unresolved.items()):
-        native = by_member[member]
-        if outside.on_platform(name, native.binary, platforms):
-            continue
-        copy = _copy_in(distribution, name, native.binary)
-        problem = _absent(subject, native.binary, name, searched)
-        if problem and copy:
-            problem = _out_of_reach(subject, native, name, copy, copy.member in resolution.reached)
+    for member, name, problem in _unresolved(subject):
         if problem:
             users[name, problem].append(member)
     for (name, problem), members in users.items():
@@ -64,7 +50,36 @@ def missing(subject: Subject) -> Iterator[Finding]:
             detail=problem.detail,
             fix=problem.fix,
             evidence=members if members[1:] else (),
+            repairable=problem.bundle,
         )
+
+
+def to_bundle(subject: Subject) -> tuple[set[str], set[str]]:
+    """Of the needed libraries that the wheel lacks: those to bundle, and those to leave out."""
+    found = list(_unresolved(subject))
+    wanted = {name for _, name, problem in found if problem and problem.bundle}
+    return wanted, {name for _, name, _ in found} - wanted
+
+
+def _unresolved(subject: Subject) -> Iterator[tuple[str, str, _Problem | None]]:
+    """Each member and needed name that neither its run path nor the platform accounts for."""
+    distribution = subject.distribution
+    if distribution.loose:
+        return  # It has no wheel to look in and no dependencies to declare.
+    tags = distribution.metadata.tags if distribution.metadata else ()
+    platforms = {tag.platform for tag in tags} or {"any"}
+    natives = _for_this_platform(distribution, platforms)
+    resolution = search_path.resolve(distribution, natives)
+    by_member = {native.member: native for native in natives}
+    for (member, name), searched in sorted(resolution.unresolved.items()):
+        native = by_member[member]
+        if outside.on_platform(name, native.binary, platforms):
+            continue
+        copy = _copy_in(distribution, name, native.binary)
+        problem = _absent(subject, native.binary, name, searched)
+        if problem and copy:
+            problem = _out_of_reach(subject, native, name, copy, copy.member in resolution.reached)
+        yield member, name, problem
 
 
 def _for_this_platform(distribution: Distribution, platforms: set[str]) -> list[Native]:
@@ -154,14 +169,17 @@ def _absent(subject: Subject, user: Binary, name: str, searched: list[str]) -> _
             "The binary loads only where the user has installed that toolkit.",
             "add the package that supplies it to Requires-Dist, or load the binary only on demand",
         )
-    if outside.supplies("apache-tvm-ffi", name):
+    is_ffi = outside.supplies("apache-tvm-ffi", name)
+    # A shared LLVM would crash its neighbours from inside the wheel just as well.
+    bundle = user.format != "pe" and not is_ffi and not is_shared_llvm(name)
+    if is_ffi:
         fix = "add apache-tvm-ffi to Requires-Dist; never bundle a second copy"
     else:
         fix = (
             f"bundle it ({_GRAFTERS[user.format]}), link it statically, or add the package that "
             "supplies it to Requires-Dist; if a dependency has it, name that wheel with --with"
         )
-    return _Problem(Severity.ERROR, what, "Loading fails on a machine that lacks it.", fix)
+    return _Problem(Severity.ERROR, what, "Loading fails on a machine that lacks it.", fix, bundle)
 
 
 def _given(subject: Subject, project: str) -> list[Distribution]:

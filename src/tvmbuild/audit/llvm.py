@@ -4,7 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from tvmbuild.audit.exports import hiding_advice, most_telling_first
+from tvmbuild.audit.exports import (
+    hiding_advice,
+    is_shared_llvm,
+    most_telling_first,
+    obstacle_to_sealing,
+)
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import Binary, Symbol
@@ -21,7 +26,6 @@ _C_API = re.compile(
     r"|llvm_(?:blake3_\w+|orc_\w+|reg(?:comp|error|exec|free)|strlcpy)"
 )
 _in_llvm_namespace = owned_by("llvm", "mlir")
-_SHARED_LLVM = re.compile(r"(?:lib)?(?:LLVM|MLIR)(?:[-.]|[A-Z0-9])|LLVM$|libclang-cpp[-.]")
 
 
 def is_llvm(name: str) -> bool:
@@ -45,6 +49,13 @@ def exports(subject: Subject) -> Iterator[Finding]:
                 "LLVM's headers: few enough that a crash is unlikely, but each can still trade "
                 "places with another LLVM release's copy."
             )
+        elif user := _kept_for(subject, native, symbols):
+            severity = Severity.WARNING
+            detail = (
+                f"{subject.loading(native).account}. It binds to its own LLVM, and leaves visible "
+                f"only what {user} and the like import. That library can still reach an LLVM that "
+                "was loaded globally before it."
+            )
         else:
             severity, detail = Severity.ERROR, _consequence(subject, native, symbols)
         yield subject.finding(
@@ -55,14 +66,36 @@ def exports(subject: Subject) -> Iterator[Finding]:
             detail=detail,
             fix=hiding_advice(native.binary) + _recipe_hint(native.binary),
             evidence=most_telling_first(symbols),
+            repairable=not obstacle_to_sealing(native) and not _is_sealed(subject, native, symbols),
         )
+
+
+def _is_sealed(subject: Subject, native: Native, symbols: list[Symbol]) -> bool:
+    """As repair leaves them: each is protected, or is an inline variable shared with another."""
+    loose = [symbol for symbol in symbols if symbol.visibility != "protected"]
+    if any(symbol.binding == "global" or symbol.type == "function" for symbol in loose):
+        return False
+    linkage = subject.linkage
+    return any(is_llvm(symbol.name) for symbol in native.binary.imports) or all(
+        any(symbol.name in linkage.exports(other) for other in linkage.siblings(native))
+        for symbol in loose
+    )
+
+
+def _kept_for(subject: Subject, native: Native, symbols: list[Symbol]) -> str | None:
+    """A binary that imports from this one, if it is sealed but for what such binaries import."""
+    if not _is_sealed(subject, native, symbols) or subject.loading(native).scope == "global":
+        return None
+    users = {use.symbol.name: use.user.member for use in subject.linkage.imports_from(native)}
+    kept = [symbol.name for symbol in symbols if symbol.visibility == "protected"]
+    return users[kept[0]] if kept and users.keys() >= set(kept) else None
 
 
 def dynamic(subject: Subject) -> Iterator[Finding]:
     reported: set[str] = set()
     for native in subject.distribution.loadable():
         binary = native.binary
-        shared = [name for name in (*binary.needed, *binary.optional) if _is_shared_llvm(name)]
+        shared = [name for name in (*binary.needed, *binary.optional) if is_shared_llvm(name)]
         # One part of a shared LLVM needing another is not a second cause.
         if not shared or native.member in reported or _is_part_of_llvm(subject, native):
             continue
@@ -84,13 +117,9 @@ def dynamic(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _is_shared_llvm(path: str) -> bool:
-    return _SHARED_LLVM.match(posixpath.basename(path)) is not None
-
-
 def _is_part_of_llvm(subject: Subject, native: Native) -> bool:
     name = posixpath.basename(native.member)
-    return _is_shared_llvm(name) and any(
+    return is_shared_llvm(name) and any(
         name in map(posixpath.basename, other.binary.needed)
         for other in subject.distribution.loadable()
     )

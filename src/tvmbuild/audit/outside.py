@@ -66,6 +66,11 @@ def on_platform(name: str, binary: Binary, platforms: Iterable[str]) -> bool:
     return _is_system(name, binary.format)
 
 
+def never_bundled() -> list[str]:
+    """Patterns, in lower case, for what a process must have one copy of, or the machine's own."""
+    return ["libtvm_ffi*", *_known()["drivers"], *_known()["toolkits"]]
+
+
 def is_toolkit(name: str) -> bool:
     return _matches(posixpath.basename(name), _known()["toolkits"])
 

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-from tvmbuild.audit.exports import hiding_advice
+from tvmbuild.audit.exports import hiding_advice, obstacle_to_sealing
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.binary.mangling import owner
+from tvmbuild.dists.distribution import Native
+from tvmbuild.dists.linkage import Import
 
 
 @dataclass(frozen=True)
-class _Runtime:
+class Runtime:
     name: str
     signs: frozenset[str]
     symbols: str
@@ -32,14 +34,22 @@ class _Runtime:
             if matches(symbol.name) or (self.owners and owner(symbol.name) in self.owners)
         ]
 
+    def is_borrowed_by(self, use: Import) -> bool:
+        """Whether the importer of one of its names has nowhere else to get it."""
+        user = use.user.binary
+        # An object file is given a runtime by whatever links or loads it.
+        if user.kind == "object" or use.symbol.binding == "weak":
+            return False
+        return use.linked or not any(re.match(self.shared, name) for name in user.needed)
+
 
 @cache
-def _runtimes() -> tuple[_Runtime, ...]:
+def _runtimes() -> tuple[Runtime, ...]:
     tables = tomllib.loads(
         resources.files(__package__).joinpath("runtimes.toml").read_text("utf-8")
     )
     return tuple(
-        _Runtime(
+        Runtime(
             name=name,
             signs=frozenset(table["signs"]),
             symbols=table["symbols"],
@@ -51,7 +61,7 @@ def _runtimes() -> tuple[_Runtime, ...]:
     )
 
 
-def _embedded(binary: Binary, member: str) -> list[_Runtime]:
+def embedded(binary: Binary, member: str) -> list[Runtime]:
     """Every C++ library exports inline copies of `std`; only a linked-in runtime has the signs."""
     names = {symbol.name for symbol in binary.exports}
     file = posixpath.basename(binary.soname or member)
@@ -62,11 +72,24 @@ def _embedded(binary: Binary, member: str) -> list[_Runtime]:
     ]
 
 
+def borrower(subject: Subject, native: Native, runtime: Runtime) -> str | None:
+    """A binary that runs on this library's copy of a runtime that cannot be hidden in part."""
+    if not runtime.fatal:
+        return None
+    names = {symbol.name for symbol in runtime.exports_of(native.binary)}
+    for use in subject.linkage.imports_from(native):
+        # Any library exports instances of templates, and importing one borrows no runtime.
+        is_own = subject.linkage.exports(native)[use.symbol.name].binding == "global"
+        if use.symbol.name in names and is_own and runtime.is_borrowed_by(use):
+            return use.user.member
+    return None
+
+
 def exports(subject: Subject) -> Iterator[Finding]:
     reported: set[str] = set()
     for native in subject.distribution.loadable():
         binary, member = native.binary, native.member
-        if member in reported or not (runtimes := _embedded(binary, member)):
+        if member in reported or not (runtimes := embedded(binary, member)):
             continue
         reported.add(member)
         signs = frozenset().union(*(runtime.signs for runtime in runtimes))
@@ -96,4 +119,7 @@ def exports(subject: Subject) -> Iterator[Finding]:
             detail=detail,
             fix=fix,
             evidence=sorted(names, key=lambda name: (name not in signs, name)),
+            repairable=not obstacle_to_sealing(native)
+            and any(s.visibility == "default" and s.name in signs for s in binary.exports)
+            and not any(borrower(subject, native, runtime) for runtime in runtimes),
         )

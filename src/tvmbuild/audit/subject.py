@@ -13,6 +13,7 @@ from tvmbuild.abi.records import Release
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
+from tvmbuild.dists.linkage import Linkage
 from tvmbuild.dists.load_sites import LoadSite, load_sites
 
 
@@ -40,9 +41,12 @@ class Subject:
         detail: str,
         fix: str,
         evidence: Sequence[str] = (),
+        repairable: bool = False,
     ) -> Finding:
         artifact = self.distribution.artifact
-        return Finding(rule, severity, artifact, member, message, detail, fix, tuple(evidence))
+        return Finding(
+            rule, severity, artifact, member, message, detail, fix, tuple(evidence), repairable
+        )
 
     def exporters(
         self, select: Callable[[Binary], list[Symbol]]
@@ -63,6 +67,10 @@ class Subject:
             self.distribution, [self.runtime] if self.runtime else []
         )
         return assess(consumer) if consumer else None
+
+    @cached_property
+    def linkage(self) -> Linkage:
+        return Linkage((self.distribution, *self.neighbours))
 
     @cached_property
     def top_level(self) -> frozenset[str]:

@@ -14,6 +14,7 @@ from tvmbuild.errors import TvmbuildError
 _COMMANDS = {
     "audit": "judge wheels and binaries without running them",
     "compat": "which tvm-ffi releases the wheels work with, and the pin that suits them all",
+    "repair": "write a fixed wheel, with no source and no compiler",
     "build": "build wheels from pinned recipes",
     "verify": "install wheels in a throwaway environment and run the crash scenarios",
     "lock": "resolve recipes to exact files and hashes",

@@ -11,7 +11,11 @@ _EXAMPLES = 5
 
 
 def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
-    document = {
+    dump(document(result, fail_on=fail_on, verbose=verbose), stream)
+
+
+def document(result: Result, *, fail_on: Severity, verbose: bool) -> dict[str, object]:
+    return {
         "schema": SCHEMA,
         "passed": result.exit_status(fail_on) == 0,
         "artifacts": [{"name": a.name, "binaries": a.binaries} for a in result.artifacts],
@@ -21,9 +25,12 @@ def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = 
             for failure in result.failures
         ],
     }
+
+
+def dump(content: object, stream: TextIO) -> None:
     # All ASCII, so that no name from a wheel can act on a terminal or break an encoding. `##[`
     # starts a command anywhere in a CI log, and JSON lets it be spelled otherwise.
-    stream.write(json.dumps(document, indent=2).replace("##[", "##\\u005b") + "\n")
+    stream.write(json.dumps(content, indent=2).replace("##[", "##\\u005b") + "\n")
 
 
 def _finding(finding: Finding, verbose: bool) -> dict[str, object]:
@@ -37,5 +44,6 @@ def _finding(finding: Finding, verbose: bool) -> dict[str, object]:
         "detail": finding.detail,
         "examples": list(dict.fromkeys(map(demangle, finding.evidence[:_EXAMPLES]))),
         "fix": finding.fix,
+        "repairable": finding.repairable,
     }
     return fields | {"evidence": finding.evidence} if verbose else fields

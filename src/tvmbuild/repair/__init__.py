@@ -1,0 +1,105 @@
+"""Write a fixed copy of a wheel, with no source and no compiler, and without running any of it."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, get_args
+
+from tvmbuild import storage
+from tvmbuild.audit import Result, audit, remedies
+from tvmbuild.dists import targets
+from tvmbuild.dists.distribution import Distribution
+from tvmbuild.errors import InputError, UsageError
+from tvmbuild.repair import drafts
+from tvmbuild.repair.outcomes import Changes, RefusalError, Repair
+
+__all__ = ["STEPS", "Changes", "RefusalError", "Repair", "Step", "repair"]
+
+Step = Literal["graft", "seal", "pin"]
+STEPS: tuple[Step, ...] = get_args(Step)
+
+
+def repair(
+    wheel: str | Path,
+    wheel_dir: str | Path | None,
+    *,
+    neighbours: Iterable[str | Path] = (),
+    keep: Iterable[str] = (),
+    skip: Collection[Step] = (),
+    library_path: Iterable[str | Path] = (),
+    progress: Callable[[str], None] = lambda _: None,
+) -> Repair:
+    """Repair a wheel, or a `name==version` pin, into `wheel_dir`; with None, only make the plan.
+
+    What `neighbours` import and what the `keep` patterns match stays visible. `library_path` is
+    searched first for libraries to bundle. Raises TvmbuildError, having written nothing, if the
+    wheel is damaged or needs a repair that cannot be made.
+    """
+    folder = None if wheel_dir is None else Path(wheel_dir)
+    searched = [Path(path) for path in library_path]
+    if unknown := sorted(set(skip).difference(STEPS)):
+        raise UsageError(f"there is no step {unknown[0]!r}; the steps are {', '.join(STEPS)}")
+    for path in (*searched, *([folder] if folder and folder.exists() else [])):
+        if not path.is_dir():
+            raise UsageError(f"{path} is not a folder")
+    source, *more = targets.locate(wheel)
+    if more:
+        raise UsageError(f"{wheel} holds {len(more) + 1} wheels", "repair one at a time")
+    if not source.is_file():
+        raise InputError(f"cannot read {source}: it is not a regular file")
+    progress(f"reading {source.name}")
+    original = drafts.read(source)
+    others = _read_neighbours(neighbours, original)
+
+    with tempfile.TemporaryDirectory(prefix="tvmbuild-repair-") as temporary:
+        scratch = Path(temporary)
+        draft = drafts.prepare(
+            original, others, scratch, keep=[*keep], skip=skip, library_path=searched
+        )
+        outcome = Repair(source, draft.name.filename, draft.changes, draft.notes)
+        if folder is None:
+            return outcome
+        destination, made = folder / outcome.filename, source
+        in_place = destination.exists() and destination.samefile(source)
+        if draft.changes:
+            if in_place:
+                raise UsageError(f"the result would replace {source}", "choose another folder")
+            progress(f"writing {outcome.filename}")
+            made = drafts.write(draft, scratch)
+        # Symbol tables are most of the memory in use, and the audit reads its own.
+        dependencies = [other.path for other in others]
+        del draft, original, others
+        progress(f"auditing {made.name}")
+        result = audit([made], dependencies=dependencies)
+        for failure in result.failures:
+            raise InputError(failure.message, failure.remedy)
+        if not outcome.changes and result.exit_status():
+            return replace(outcome, audit=result)
+        if not in_place:
+            with storage.whole_file(destination) as partial:
+                shutil.copyfile(made, partial)
+    return replace(outcome, wheel=destination, audit=_moved(result, destination))
+
+
+def _moved(result: Result, destination: Path) -> Result:
+    """The audit of a scratch file, told of the place where that file now is."""
+    (artifact,) = result.artifacts
+    before, after = map(remedies.repair_command, (artifact.path, destination))
+    findings = tuple(replace(f, fix=f.fix.replace(before, after)) for f in artifact.findings)
+    return replace(result, artifacts=(replace(artifact, path=destination, findings=findings),))
+
+
+def _read_neighbours(names: Iterable[str | Path], wheel: Distribution) -> list[Distribution]:
+    """Without other copies of the wheel itself, so that its own folder can be named."""
+    assert wheel.metadata
+    paths = {path.resolve(): path for name in names for path in targets.locate(name)}
+    paths.pop(wheel.path.resolve(), None)
+    found = []
+    for other in map(targets.read, sorted(paths.values(), key=lambda path: path.name)):
+        for member, reason in other.unreadable.items():
+            raise InputError(f"cannot read {member} in {other.path}: {reason}")
+        if other.metadata is None or other.metadata.name != wheel.metadata.name:
+            found.append(other)
+    return found

@@ -1,0 +1,179 @@
+"""Work out every change to a wheel, and then write the changed copy."""
+
+import importlib.metadata
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from zipfile import ZipInfo
+
+from tvmbuild import storage
+from tvmbuild.audit.rules import PROBES
+from tvmbuild.audit.subject import Subject
+from tvmbuild.binary import MalformedError
+from tvmbuild.dists import dist_info, metadata, provenance
+from tvmbuild.dists.archive import Archive
+from tvmbuild.dists.distribution import Distribution
+from tvmbuild.dists.wheel import read_member, read_wheel
+from tvmbuild.dists.writer import rewrite_wheel
+from tvmbuild.errors import InputError
+from tvmbuild.repair import grafting, outcomes, pinning, sealing, visibility
+from tvmbuild.repair.naming import WheelName
+from tvmbuild.repair.outcomes import Changes, Grafted, Record, RefusalError
+from tvmbuild.repair.sealing import Seal
+
+# On libraries zlib's level 4 takes half the time of its default, for 3% more bytes.
+_LEVEL = 4
+_OF_THE_ORIGINAL = (provenance.RECORD_NAME, provenance.SBOM_NAME)
+
+
+@dataclass(frozen=True)
+class Draft:
+    original: Distribution
+    current: Distribution
+    """The original, or the grafting tool's copy of it."""
+    name: WheelName
+    metadata: bytes
+    seals: tuple[Seal, ...]
+    history: tuple[Changes, ...]
+    changes: Changes | None
+    notes: tuple[str, ...]
+
+
+def read(path: Path) -> Distribution:
+    """A sound wheel. A new RECORD over a damaged one would vouch for the damage."""
+    wheel = read_wheel(path, PROBES)
+    faults = [f"{member} cannot be read: {why}" for member, why in wheel.unreadable.items()]
+    faults += [": ".join([d.problem, *d.members[:1]]) for d in wheel.defects if d.fatal]
+    if faults:
+        raise InputError(f"{path} is damaged: {faults[0]}", "download or build the wheel again")
+    return wheel
+
+
+def prepare(
+    original: Distribution,
+    neighbours: Sequence[Distribution],
+    scratch: Path,
+    *,
+    keep: Sequence[str],
+    skip: Collection[str],
+    library_path: Sequence[Path],
+) -> Draft:
+    assert original.metadata
+    (info,) = dist_info.folders(original.members)
+    history = _history(original, info)
+    name = first_name = WheelName.of(original.path, original.metadata)
+    current, grafted = original, None
+    subject = Subject(original, (original, *neighbours))
+    # Grafting comes first, since a bundled library may leak too.
+    if "graft" not in skip and (made := grafting.graft(subject, name, library_path, scratch)):
+        current = read(made[0])
+        name = replace(name, tags=WheelName.of(current.path, original.metadata).tags)
+        grafted = _grafted(made[1], original, current, info, first_name, name)
+        subject = Subject(current, (current, *neighbours))
+    seals, notes = ([], []) if "seal" in skip else sealing.plan(subject, keep, _spared(history))
+    content, pinned = read_member(current.path, f"{info}/METADATA"), list[outcomes.Pinned]()
+    if "pin" not in skip:
+        content, pinned, unpinned = pinning.pin(original, content)
+        notes += unpinned
+    changes = None
+    if grafted or pinned or any(seal.changes for seal in seals):
+        name = name.labelled()
+        # They give the hashes and the version of the original, and how to build that again.
+        stale = [file for file in _OF_THE_ORIGINAL if f"{info}/{file}" in original.members]
+        changes = Changes(
+            tool=f"tvmbuild {importlib.metadata.version('tvmbuild')}",
+            original=first_name.filename,
+            original_sha256=storage.sha256_of(original.path),
+            sealed=tuple(s.summary for s in seals if s.changes or s.summary.untouched),
+            pinned=tuple(pinned),
+            grafted=grafted,
+            moved={file: f"before-repair/{file}" for file in stale},
+        )
+    return Draft(original, current, name, content, (*seals,), history, changes, (*notes,))
+
+
+def write(draft: Draft, scratch: Path) -> Path:
+    """Members that no step changed are copied from the original as they are compressed."""
+    assert draft.changes
+    original, current = draft.original, draft.current
+    (info,) = dist_info.folders(original.members)
+    seals = {seal.summary.member: seal for seal in draft.seals if seal.changes}
+    changed = {*seals, *(m for m in current.members if _differs(m, original, current))}
+    put: dict[str, bytes | Path] = {}
+    with Archive(current.path) as archive:
+        for number, entry in enumerate(e for e in archive.entries if e.filename in changed):
+            put[entry.filename] = file = scratch / f"member-{number}"
+            _extract(archive, entry, file)
+            if seal := seals.get(entry.filename):
+                _apply(seal, file)
+    record = Record(1, (*draft.history, draft.changes))
+    put[f"{info}/{outcomes.RECORD_NAME}"] = outcomes.encode(record)
+    put[f"{info}/METADATA"] = metadata.with_version(draft.metadata, str(draft.name.version))
+    drop = original.members.keys() - current.members.keys()
+    for old, new in draft.changes.moved.items():
+        put[f"{info}/{new}"] = read_member(original.path, f"{info}/{old}")
+        drop.add(f"{info}/{old}")
+    wheel = scratch / "repaired" / draft.name.filename
+    folder = draft.name.dist_info
+    rewrite_wheel(original.path, wheel, put, drop=drop, rename_dist_info=folder, level=_LEVEL)
+    return wheel
+
+
+def _apply(seal: Seal, file: Path) -> None:
+    try:
+        visibility.restrict(file, seal.hide, seal.protect, no_delete=seal.summary.no_delete)
+    except MalformedError as error:
+        raise RefusalError(
+            f"cannot seal {seal.summary.member}: {error}",
+            "rebuild it with an export list. For the other repairs alone, pass --skip seal",
+        ) from None
+
+
+def _extract(archive: Archive, entry: ZipInfo, file: Path) -> None:
+    with file.open("wb") as stream:
+        stream.writelines(archive.chunks(entry))
+    file.chmod(0o700 if entry.external_attr >> 16 & 0o111 else 0o600)
+
+
+def _history(wheel: Distribution, info: str) -> tuple[Changes, ...]:
+    if (member := f"{info}/{outcomes.RECORD_NAME}") not in wheel.members:
+        return ()
+    origin = f"the repair record of {wheel.artifact}"
+    return outcomes.decode(read_member(wheel.path, member), origin).repairs
+
+
+def _spared(history: Sequence[Changes]) -> dict[str, frozenset[str]]:
+    spared: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for sealed in (sealed for changes in history for sealed in changes.sealed):
+        for names in (*sealed.protected.values(), *sealed.untouched.values()):
+            spared[sealed.member] |= set(names)
+    return spared
+
+
+def _differs(member: str, original: Distribution, current: Distribution) -> bool:
+    return original.members.get(member) != current.members[member]
+
+
+def _grafted(
+    tool: str,
+    original: Distribution,
+    current: Distribution,
+    info: str,
+    before: WheelName,
+    after: WheelName,
+) -> Grafted | None:
+    differing = sorted(
+        member
+        for member in current.members
+        if _differs(member, original, current) and not member.startswith(f"{info}/")
+    )
+    if not differing and before.tags == after.tags:
+        return None
+    return Grafted(
+        tool=tool,
+        added=tuple(member for member in differing if member not in original.members),
+        changed=tuple(member for member in differing if member in original.members),
+        platforms_before=before.platforms,
+        platforms_after=after.platforms,
+    )

@@ -1,0 +1,121 @@
+"""Bundle missing libraries and correct the platform tag, through auditwheel or delocate."""
+
+import importlib.metadata
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from tvmbuild import processes
+from tvmbuild.audit import libraries, outside
+from tvmbuild.audit.subject import Subject
+from tvmbuild.repair.naming import WheelName
+from tvmbuild.repair.outcomes import RefusalError
+
+_ALONE = "For the other repairs alone, pass --skip graft"
+_NOT_FOUND = re.compile(r'library "(.+)" could not be located')
+
+
+def graft(
+    subject: Subject, name: WheelName, library_path: Sequence[Path], scratch: Path
+) -> tuple[Path, str] | None:
+    """The grafted wheel and the tool that made it, or None if the wheel needs none."""
+    wanted, left = libraries.to_bundle(subject)
+    if not wanted and not _outgrows_its_tag(subject, name):
+        return None
+    # Both tools read the tags from the file's name.
+    source, output = scratch / name.filename, scratch / "grafted"
+    source.symlink_to(subject.distribution.path.absolute())
+    folders = [str(folder.absolute()) for folder in library_path]
+    env = {key: value for key, value in os.environ.items() if key != "AUDITWHEEL_PLAT"}
+    # The pinned patchelf is installed beside tvmbuild, whose environment need not be activated.
+    env["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), env.get("PATH", os.defpath)])
+    env["TMPDIR"] = str(scratch)
+    if any(platform.startswith("macosx") for platform in name.platforms):
+        tool, arguments = "delocate", _delocate(wanted, left)
+        env["DYLD_LIBRARY_PATH"] = _prepended(folders, env.get("DYLD_LIBRARY_PATH"))
+    else:
+        tool, arguments = "auditwheel", _auditwheel(left, env["PATH"])
+        # Unlike --ldpaths this adds to the machine's folders. auditwheel passes over the libraries
+        # in them that are for another architecture than the wheel.
+        variable = "AUDITWHEEL_LD_LIBRARY_PATH"
+        env[variable] = _prepended(folders, env.get(variable))
+    done = processes.run(
+        [sys.executable, "-m", *arguments, "-w", output, source], env=env, cwd=scratch
+    )
+    results = list(output.glob("*.whl"))
+    if done.status or len(results) != 1:
+        raise _failure(tool, subject.distribution.artifact, done)
+    return results[0], f"{tool} {importlib.metadata.version(tool)}"
+
+
+def _auditwheel(left: set[str], path: str) -> list[str]:
+    if sys.platform != "linux":
+        raise RefusalError("a Linux wheel can be grafted only on Linux", _ALONE)
+    if not shutil.which("patchelf", path=path):
+        raise RefusalError(
+            "grafting needs patchelf, which is not installed",
+            f"reinstall tvmbuild with its dependencies. {_ALONE}",
+        )
+    # The patterns are for what the grafted libraries need in their turn.
+    patterns = {_any_case(pattern) for pattern in outside.never_bundled()}
+    excluded = sorted({re.sub(r"[*?[]", r"[\g<0>]", name) for name in left} | patterns)
+    # `auto` is the one platform that works for a foreign architecture. Its zip is only scratch.
+    options = ["--plat", "auto", "--zip-compression-level", "0"]
+    return ["auditwheel", "repair", *options, *(f"--exclude={name}" for name in excluded)]
+
+
+def _delocate(wanted: set[str], left: set[str]) -> list[str]:
+    if sys.platform != "darwin":
+        raise RefusalError(
+            f"cannot bundle {', '.join(sorted(wanted))} here: delocate needs a Mac's own tools",
+            f"run the same command on macOS. {_ALONE}",
+        )
+    excluded = sorted({name.rpartition("/")[2] for name in left} | {"libtvm_ffi"})
+    # What is left out need not be on this machine. The audit afterwards finds any other gap.
+    options = ["--ignore-missing-dependencies", *(f"--exclude={name}" for name in excluded)]
+    return ["delocate.cmd.delocate_wheel", *options]
+
+
+def _any_case(pattern: str) -> str:
+    def either(match: re.Match[str]) -> str:
+        return match[0] if len(match[0]) > 1 else f"[{match[0]}{match[0].upper()}]"
+
+    return re.sub(r"\[.*?\]|[a-z]", either, pattern)
+
+
+def _prepended(folders: list[str], inherited: str | None) -> str:
+    return os.pathsep.join(filter(None, [*folders, inherited]))
+
+
+def _outgrows_its_tag(subject: Subject, name: WheelName) -> bool:
+    """Whether a binary needs a symbol version that a machine with one of its tags may lack."""
+    for policy in outside.policies("manylinux"):
+        for arch, offered in policy["symbol_versions"].items():
+            tags = {f"{alias}_{arch}" for alias in (policy["name"], *policy["aliases"])}
+            if tags.isdisjoint(name.platforms):
+                continue
+            for native in subject.distribution.loadable():
+                for library, version in native.binary.versions_needed:
+                    family, _, number = version.partition("_")
+                    if (
+                        native.binary.arch == arch
+                        and library in policy["lib_whitelist"]
+                        and number not in offered.get(family, (number,))
+                    ):
+                        return True
+    return False
+
+
+def _failure(tool: str, artifact: str, done: processes.Exit) -> RefusalError:
+    last = next((line.strip() for line in reversed(done.tail) if line.strip()), "no output")
+    if absent := _NOT_FOUND.search(last):
+        return RefusalError(
+            f"{artifact} needs {absent[1]}, and there is none for its architecture to bundle",
+            "name the folder that has it with --library-path, or the wheel of a dependency that "
+            f"supplies it with --with. {_ALONE}",
+        )
+    return RefusalError(f"{tool} cannot repair {artifact}: {last}", f"rebuild it. {_ALONE}")

@@ -1,0 +1,103 @@
+"""Which of a library's exports are not its own to offer, judged from that library alone."""
+
+import re
+from dataclasses import dataclass
+
+from tvmbuild.audit import llvm, runtimes
+from tvmbuild.audit.runtimes import Runtime
+from tvmbuild.binary import Symbol
+from tvmbuild.binary.mangling import owner
+from tvmbuild.dists.distribution import Native
+
+LLVM = "LLVM"
+FFI = "inline tvm-ffi"
+BESIDE_LLVM = "linked in with LLVM"
+
+# What a host finds by name: Python's entry points, tvm-ffi's functions and metadata, the context
+# slots that its module loader fills, TVM's C API, and the entry points of MLIR plugins.
+_ENTRY_POINT = re.compile(r"Py[A-Z]|_*(?:TVM|tvm_)|mlirGet\w+PluginInfo$")
+_IN_FFI = r"_Z(?:TV|Thn?\d+_)?Z*N[rVK]*[RO]?3tvm3ffi"
+_FFI = re.compile(_IN_FFI)
+# Link-time optimisation makes inline code strong, and then only its name tells.
+_FFI_INTERNAL = re.compile(rf"{_IN_FFI}(?:7details|6detail|10reflection|\d+Error|11FunctionObj)")
+_OF_LLVM_TYPE = re.compile(r"N[KRO]*4(?:llvm|mlir)\d")
+_ALLOCATOR = re.compile(r"_Z(?:nw|na|dl|da)")
+_CONSTANT_TABLES = ("_ZTV", "_ZTT", "_ZTC")
+
+
+@dataclass(frozen=True)
+class Leaks:
+    sources: dict[str, str]
+    """Each leaked name, with where it comes from: one of the constants above, or a runtime."""
+    runtimes: tuple[Runtime, ...]
+    embedded: frozenset[str]
+    """The sources of which the library has a whole copy, and not just inline pieces."""
+
+
+def has_identity(symbol: Symbol) -> bool:
+    """Whether two copies of it would differ in effect: variables do, and so does typeinfo."""
+    return symbol.type in ("data", "tls") and not symbol.name.startswith(_CONSTANT_TABLES)
+
+
+def involves_llvm(name: str) -> bool:
+    """Whether one of LLVM's types is anywhere in a mangled name, as in `std::vector<llvm::Use>`."""
+    return _OF_LLVM_TYPE.search(name) is not None
+
+
+def find(native: Native) -> Leaks:
+    binary = native.binary
+    linked_in = tuple(runtimes.embedded(binary, native.member))
+    sources = {s.name: runtime.name for runtime in linked_in for s in runtime.exports_of(binary)}
+    of_llvm = {symbol.name: symbol for symbol in binary.exports if llvm.is_llvm(symbol.name)}
+    imported = [symbol.name for symbol in binary.imports if symbol.binding != "weak"]
+    # A plugin defines some names in LLVM's namespaces too, but takes more from its host.
+    strong = sum(symbol.binding == "global" for symbol in of_llvm.values())
+    has_llvm = strong > sum(map(llvm.is_llvm, imported))
+    # Inline variables of a namespace that is implemented elsewhere must stay one with the copies
+    # there: libstdc++ would free() another library's empty string.
+    elsewhere = {owner(name) for name in imported} - {None}
+    is_ffi = any(symbol.name == "TVMFFIFunctionGetGlobal" for symbol in binary.exports)
+
+    for symbol in binary.exports:
+        name = symbol.name
+        if _ENTRY_POINT.match(name):
+            sources.pop(name, None)
+        elif name in of_llvm:
+            whole = has_llvm and symbol.binding == "global"
+            if whole or not (has_identity(symbol) and owner(name) in elsewhere):
+                sources[name] = LLVM
+        elif not is_ffi and _is_inline_ffi(symbol):
+            sources[name] = FFI
+        elif name in sources and not involves_llvm(name):
+            continue
+        elif has_llvm and _came_with_llvm(symbol, elsewhere):
+            sources[name] = BESIDE_LLVM
+    embedded = {runtime.name for runtime in linked_in} | ({LLVM} if has_llvm else set())
+    return Leaks(sources, linked_in, frozenset(embedded))
+
+
+def _is_inline_ffi(symbol: Symbol) -> bool:
+    """Code that has the layouts of one release's headers compiled in.
+
+    Typeinfo is left: it has no layout, and is how one library catches another's `Error`.
+    """
+    name = symbol.name
+    if "3tvm3ffi" not in name or has_identity(symbol):
+        return False
+    if symbol.binding == "global":
+        return bool(_FFI_INTERNAL.match(name))
+    return bool(_FFI.match(name)) or owner(name) == "std"
+
+
+def _came_with_llvm(symbol: Symbol, elsewhere: set[str | None]) -> bool:
+    """Hundreds of LLVM's names are in no namespace, or in others, so all are suspect."""
+    name = symbol.name
+    if not name.startswith("_Z"):
+        # LLVM's C functions are known by name. Any other is somebody's API, which dlsym may ask
+        # for under a name that no source spells out.
+        return has_identity(symbol) or name.startswith("__jit_debug_")
+    scope = owner(name)
+    # A replaced operator new must stay paired with whichever operator delete the process uses.
+    if scope == "tvm" or _ALLOCATOR.match(name):
+        return False
+    return not (has_identity(symbol) and scope in elsewhere) or involves_llvm(name)

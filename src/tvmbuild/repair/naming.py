@@ -1,0 +1,63 @@
+"""The names of a wheel and of its `.dist-info` folder, before and after a repair."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from tvmbuild.dists.distribution import Metadata
+from tvmbuild.errors import InputError
+
+LABEL = "repaired"
+
+
+@dataclass(frozen=True)
+class WheelName:
+    project: str
+    version: Version
+    build: str
+    tags: frozenset[Tag]
+
+    @classmethod
+    def of(cls, path: Path, metadata: Metadata) -> Self:
+        """Installers go by the tags in the file's name; WHEEL has them if that is lost."""
+        try:
+            *_, build, tags = parse_wheel_filename(re.sub(r" ?\(\d+\)", "", path.name).lower())
+        except (InvalidWheelFilename, InvalidVersion):
+            build, tags = (), metadata.tags
+        words = [metadata.name, *map(str, tags), "".join(map(str, build)) or "0"]
+        if not tags or not all(re.fullmatch(r"\w[\w.-]*", word, re.ASCII) for word in words):
+            raise InputError(
+                f"{path} has no valid project name and tags to name the repaired wheel with",
+                "download or build the wheel again",
+            )
+        return cls(
+            metadata.name.replace("-", "_"), metadata.version, "".join(map(str, build)), tags
+        )
+
+    def labelled(self) -> Self:
+        """A local version sorts after its release, and satisfies whatever pins that."""
+        local = (self.version.local or "").split(".")
+        if LABEL in local:
+            return self
+        label = ".".join(filter(None, [*local, LABEL]))
+        return replace(self, version=Version(f"{self.version.public}+{label}"))
+
+    @property
+    def platforms(self) -> tuple[str, ...]:
+        return tuple(sorted({tag.platform for tag in self.tags}))
+
+    @property
+    def dist_info(self) -> str:
+        return f"{self.project}-{self.version}.dist-info"
+
+    @property
+    def filename(self) -> str:
+        interpreters = sorted({tag.interpreter for tag in self.tags})
+        abis = sorted({tag.abi for tag in self.tags})
+        tags = map(".".join, (interpreters, abis, self.platforms))
+        return "-".join(filter(None, [self.project, str(self.version), self.build, *tags])) + ".whl"

@@ -1,0 +1,93 @@
+"""What a repair did, as it is reported and as it is recorded in the wheel."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from tvmbuild import documents
+from tvmbuild.audit import Result, Severity
+from tvmbuild.documents import Table
+from tvmbuild.errors import ConfigError, TvmbuildError
+
+RECORD_NAME = "tvmbuild-repair.json"
+
+
+class RefusalError(TvmbuildError):
+    """The wheel needs a repair that cannot be made soundly, so none is written."""
+
+
+class Sealed(Table):
+    member: str
+    hidden: dict[str, int]
+    """How many exports were hidden, by where they came from."""
+    protected: dict[str, tuple[str, ...]] = {}
+    """By reason, the leaked names that stay visible while the library binds to its own copy."""
+    untouched: dict[str, tuple[str, ...]] = {}
+    """By reason, the leaked names that are as they were."""
+    no_delete: bool = False
+
+
+class Pinned(Table):
+    before: str | None
+    """None where the wheel named no tvm-ffi."""
+    after: str
+
+
+class Grafted(Table):
+    tool: str
+    added: tuple[str, ...]
+    changed: tuple[str, ...]
+    platforms_before: tuple[str, ...]
+    platforms_after: tuple[str, ...]
+
+
+class Changes(Table):
+    tool: str
+    original: str
+    original_sha256: str
+    sealed: tuple[Sealed, ...] = ()
+    pinned: tuple[Pinned, ...] = ()
+    grafted: Grafted | None = None
+    moved: dict[str, str] = {}
+    """Within `.dist-info`: the records that are true of the original only, and where they went."""
+
+
+class Record(Table):
+    schema: Literal[1]
+    repairs: tuple[Changes, ...]
+    """The oldest first."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    source: Path
+    filename: str
+    """The name that the repaired wheel has, or would have."""
+    changes: Changes | None
+    """None if repair found nothing to change."""
+    notes: tuple[str, ...]
+    """What it saw and left, with the reason. The text may come from the wheel: escape it."""
+    wheel: Path | None = None
+    """None after a dry run, and for a failing wheel in which there was nothing to change."""
+    audit: Result | None = None
+    """What is left to find in the result. None after a dry run."""
+
+    def exit_status(self, fail_on: Severity = Severity.ERROR) -> int:
+        return self.audit.exit_status(fail_on) if self.audit else 0
+
+
+def encode(record: Record) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record, order="sorted")) + b"\n"
+
+
+def decode(content: bytes, origin: str) -> Record:
+    try:
+        data = msgspec.json.decode(content, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ConfigError(
+            f"{origin} is not a JSON object: {error}", "repair the original wheel"
+        ) from None
+    documents.check_schema(data, 1, origin)
+    return documents.convert(data, Record, origin)

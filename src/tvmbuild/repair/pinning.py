@@ -1,0 +1,68 @@
+"""Narrow a wheel's requirements on tvm-ffi to what `compat` recommends."""
+
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tvmbuild.abi import compatibility, consumers
+from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.pins import Declared
+from tvmbuild.abi.records import PROJECT
+from tvmbuild.abi.verdicts import Verdict
+from tvmbuild.dists import metadata
+from tvmbuild.dists.distribution import Distribution
+from tvmbuild.repair.outcomes import Pinned, RefusalError
+
+
+def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned], list[str]]:
+    """The new METADATA, what changed in it, and a note if a pin is wanted and none can be given."""
+    consumer = consumers.of_distribution(wheel)
+    if consumer is None or not (consumer.declared.specifiers or consumer.compiled):
+        return content, [], []
+    assessed = compatibility.assess(consumer)
+    if consumer.declared.specifiers and not _is_too_wide(assessed):
+        return content, [], []
+    if assessed.recommended is None:
+        return content, [], [_why_not(assessed)]
+    if not consumer.declared.specifiers:
+        requirement = f"{PROJECT}{assessed.recommended}"
+        return metadata.with_requirement(content, requirement), [Pinned(None, requirement)], []
+
+    def choose(line: Requirement) -> str | None:
+        # Line by line, so that a floor which only one marker sets is not lowered to the others'.
+        alone = replace(assessed, consumer=replace(consumer, declared=Declared((line.specifier,))))
+        return alone.recommended if _is_too_wide(alone) else None
+
+    assert wheel.metadata
+    lines = [line for line in wheel.metadata.requires if canonicalize_name(line.name) == PROJECT]
+    pinned = [
+        Pinned(str(line), metadata.respecified(line, specifier))
+        for line in lines
+        if (specifier := choose(line))
+    ]
+    return metadata.with_specifier(content, PROJECT, choose), pinned, []
+
+
+def _is_too_wide(assessed: Compatibility) -> bool:
+    if assessed.admitted(Verdict.BROKEN, Verdict.UNKNOWN):
+        return True
+    newest = assessed.releases[-1].version
+    following = f"{newest.major}.{newest.minor}.{newest.micro + 1}"
+    # A range that starts after the last known release is its authors' word against no evidence.
+    return bool(assessed.admitted(*Verdict)) and any(
+        specifier.contains(following) for specifier in assessed.consumer.declared.specifiers
+    )
+
+
+def _why_not(assessed: Compatibility) -> str:
+    name = assessed.consumer.name
+    judgements = [assessed.judgements[release.name] for release in reversed(assessed.releases)]
+    for judgement in judgements:
+        if judgement.verdict == Verdict.UNKNOWN:
+            return f"tvm-ffi is not pinned: {judgement.reasons[0].text}"
+    raise RefusalError(
+        f"no tvm-ffi release works with {name}; on the newest, {judgements[0].reasons[0].text}",
+        "rebuild it against a released tvm-ffi (tvmbuild build); `tvmbuild compat` gives the "
+        "reasons. For the other repairs alone, pass --skip pin",
+    )
