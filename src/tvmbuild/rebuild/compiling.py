@@ -38,7 +38,7 @@ def compile_wheel(
 ) -> Path:
     mark, wanted = workspace.root / "prepared", key(plan, job)
     if not mark.is_file() or mark.read_bytes() != wanted.encode():
-        # Starting over is simpler than knowing what a change invalidates, and ccache makes it cheap.
+        # Starting over is simpler than knowing what a change invalidates; ccache makes it cheap.
         mark.unlink(missing_ok=True)
         shutil.rmtree(workspace.root, ignore_errors=True)
         for folder in ("home", "tmp", "sdk"):

@@ -1,7 +1,8 @@
 """Resolve a stack and its target to exact files. Entries that are still current are kept."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -83,13 +84,23 @@ def _existing(catalog: Catalog, name: str, shape: type[_Lock]) -> _Lock | None:
     return documents.load(path, shape) if path else None
 
 
+@contextmanager
+def source_tree(
+    catalog: Catalog, name: str, ffi: str, index: Index
+) -> Iterator[tuple[Path, dict[str, str]]]:
+    """A recipe's source as published, in a temporary folder, and its archive's name and hash."""
+    recipe, folder = catalog.recipe(name), catalog.recipe_folder(name)
+    pinned = sources.pin(recipe.source, ffi, folder, index)
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch) / "source"
+        sources.unpack(Job(name, recipe, ffi, (), pinned, {}, {}), folder, tree, index)
+        yield tree, pinned
+
+
 def _resolve(catalog: Catalog, name: str, ffi: str, target_name: str, index: Index) -> RecipeLock:
     recipe, folder = catalog.recipe(name), catalog.recipe_folder(name)
     target = catalog.target(target_name)
-    source = sources.pin(recipe.source, ffi, folder, index)
-    with tempfile.TemporaryDirectory() as scratch:
-        tree = Path(scratch) / "source"
-        sources.unpack(Job(name, recipe, ffi, (), source, {}, {}), folder, tree, index)
+    with source_tree(catalog, name, ffi, index) as (tree, source):
         patches = jobs.read_patches(folder, recipe)
         if any("pyproject.toml" in patch.text for patch in patches):
             tools = toolchain.install(jobs.machine_for(catalog, target_name)).tools

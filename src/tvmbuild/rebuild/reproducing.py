@@ -34,8 +34,8 @@ def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan
 def differences(original: Path, rebuilt: Path) -> dict[str, str]:
     """Each member that is not the same in both, with how."""
     before, after = read_wheel(original).members, read_wheel(rebuilt).members
-    found = {name: "only in the original" for name in before.keys() - after.keys()}
-    found |= {name: "only in the rebuilt wheel" for name in after.keys() - before.keys()}
+    found = dict.fromkeys(before.keys() - after.keys(), "only in the original")
+    found |= dict.fromkeys(after.keys() - before.keys(), "only in the rebuilt wheel")
     found |= {name: "differs" for name in before if name in after and before[name] != after[name]}
     return dict(sorted(found.items()))
 

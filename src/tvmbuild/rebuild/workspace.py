@@ -83,7 +83,8 @@ class Workspace:
             "RANLIB": str(tools / "bin" / "llvm-ranlib"),
             "CFLAGS": f"-ffunction-sections -fdata-sections {flags}",
             "CXXFLAGS": f"-ffunction-sections -fdata-sections {flags}",
-            "LDFLAGS": "-Wl,--gc-sections,--build-id=sha1,-z,noexecstack",
+            # A build id would hash the debug information, paths and all, that is then stripped.
+            "LDFLAGS": "-Wl,--gc-sections,--build-id=none,-z,noexecstack",
             "CMAKE_GENERATOR": "Ninja",
             "CMAKE_BUILD_PARALLEL_LEVEL": str(self.options.jobs),
             "CMAKE_TOOLCHAIN_FILE": str(NATIVE / "toolchain.cmake"),

@@ -5,6 +5,8 @@ import sys
 import time
 from typing import Self
 
+from tvmbuild.report.text import printable
+
 _LOG_INTERVAL_SECONDS = 30
 
 
@@ -38,7 +40,7 @@ class StepLines:
 
     def warn(self, message: str) -> None:
         self._clear()
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {printable(message)}", file=sys.stderr)
 
     def finish(self) -> None:
         """Close the current step, so that a result can be printed."""

@@ -21,7 +21,7 @@ def verify(
     timeout: float = running.TIMEOUT,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Outcome]:
-    """Yield each scenario's outcome. Wheels that cannot share a process get separate environments."""
+    """Yield each scenario's outcome. Wheels that cannot share a process are installed apart."""
     groups = wheel_sets.groups(wheel_sets.collect(targets))
     chosen = [selection.select(group, only, opt_in) for group in groups]
     if not any(chosen):

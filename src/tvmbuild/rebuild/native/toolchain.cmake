@@ -10,6 +10,10 @@ endforeach()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 
+# Otherwise CMake links with the build folder as run path and overwrites that on install, which
+# leaves the length of the folder's name in the library.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+
 # Nothing is found on the host, nor among the libraries that the tools themselves run on.
 set(CMAKE_SYSTEM_IGNORE_PREFIX_PATH / /usr /usr/local /usr/X11R6 /usr/pkg /opt "${_tools}")
 list(APPEND CMAKE_SYSTEM_PREFIX_PATH "$ENV{TVMBUILD_SYSROOT}/usr")

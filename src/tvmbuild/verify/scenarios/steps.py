@@ -1,4 +1,4 @@
-"""Do the steps named, in order: `import:MODULE`, or `PROJECT.NAME` for a function of PROJECT_steps.py.
+"""Do the steps named: `import:MODULE`, or `PROJECT.NAME` for a function of PROJECT_steps.py.
 
 Every step imports what it needs itself, so the order of the steps is the order of the imports.
 """

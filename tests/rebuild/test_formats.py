@@ -1,0 +1,90 @@
+import re
+
+import pytest
+
+from tvmbuild import documents
+from tvmbuild.errors import ConfigError, UsageError
+from tvmbuild.rebuild import jobs
+from tvmbuild.rebuild.catalog import Catalog
+from tvmbuild.rebuild.recipes import Recipe, Stack
+
+RECIPE = 'schema = 1\n[source]\nsdist = "x==1"\n[wheel]\nname = "x"\nlibraries = ["x/é.so"]\n'
+SHIPPED = Catalog().home
+
+
+def load(tmp_path, content, shape=Recipe):
+    path = tmp_path / "file.toml"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return documents.load(path, shape)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    assert load(tmp_path, RECIPE.replace("\n", "\r\n").encode(encoding)) == load(tmp_path, RECIPE)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            RECIPE + "librarys = []",
+            "unknown key `librarys` - at `wheel`; did you mean `libraries`?",
+        ),
+        (RECIPE + "[build]\nvendored_ffi = []", "did you mean `vendored-ffi`?"),
+        (RECIPE.replace("schema = 1", ""), "has no `schema` key"),
+        (RECIPE.replace("schema = 1", "schema = 2"), "has schema 2, and this tvmbuild reads up to"),
+        (RECIPE.replace('sdist = "x==1"', ""), "exactly one of `sdist`"),
+        (RECIPE.replace('sdist = "x==1"', 'git = "x"'), "`git` and `commit` go together"),
+        (RECIPE.replace('sdist = "x==1"', 'git = "x"\ncommit = "main"'), "at `source.commit`"),
+        (RECIPE.replace("x==1", "x=1"), "'x=1' is not a requirement"),
+        (RECIPE + '[build]\nvendored-ffi = ["../x"]', "must be a relative path"),
+        (RECIPE + '[build]\nflags = "-w"', "Expected `array`, got `str` - at `build.flags`"),
+        (RECIPE + "[", "is not valid TOML"),
+        (RECIPE.encode("latin-1"), "line 6 is not UTF-8"),
+    ],
+)
+def test_mistakes_in_a_recipe_are_named(tmp_path, content, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        load(tmp_path, content)
+
+
+def test_a_stack_groups_only_its_own_recipes(tmp_path):
+    stack = 'schema = 1\ntvm-ffi = "0.1.11"\nrecipes = ["My_Lib", "tvm-ffi"]\n'
+
+    assert load(tmp_path, stack + 'together = [["my-lib"]]', Stack).order == ("tvm-ffi", "my-lib")
+    with pytest.raises(ConfigError, match="`together` names 'other'"):
+        load(tmp_path, stack + 'together = [["other"]]', Stack)
+
+
+@pytest.mark.parametrize("lock", sorted(SHIPPED.glob("stacks/*.lock")), ids=lambda path: path.stem)
+def test_shipped_locks_are_current_and_name_no_address(lock):
+    stack, target = lock.stem.rsplit(".", 1)
+    catalog = Catalog()
+    for python in catalog.target(target).python:
+        plan = jobs.plan(catalog, stack, jobs.machine_for(catalog, target, python))
+        assert tuple(job.name for job in plan.jobs) == catalog.stack(stack).order
+    assert "://" not in lock.read_text() + (SHIPPED / f"targets/{target}.lock").read_text()
+
+
+def test_a_recipe_that_the_stack_lacks():
+    catalog = Catalog()
+    with pytest.raises(UsageError, match="has no recipe 'tmv'; it has tvm-ffi, tvm"):
+        jobs.plan(catalog, "default", jobs.machine_for(catalog, "linux-x86_64"), ["TMV"])
+
+
+def test_a_change_rebuilds_exactly_its_dependants(tmp_path):
+    from tvmbuild.rebuild.compiling import key
+
+    def keys(changed=None):
+        folder = tmp_path / str(changed)
+        (folder / str(changed)).mkdir(parents=True)
+        if changed:
+            recipe = (SHIPPED / changed / "recipe.toml").read_text() + "[build.cmake]\nX = true\n"
+            (folder / changed / "recipe.toml").write_text(recipe)
+        catalog = Catalog([folder])
+        plan = jobs.plan(catalog, "default", jobs.machine_for(catalog, "linux-x86_64"))
+        return {(job.name, key(plan, job)) for job in plan.jobs}
+
+    before = keys()
+    assert {name for name, _ in keys("xgrammar") - before} == {"xgrammar"}
+    assert keys("tvm-ffi").isdisjoint(before)

@@ -1,0 +1,44 @@
+import subprocess
+
+from tests.rebuild.conftest import HERE
+from tvmbuild.rebuild.export_lists import version_script
+from tvmbuild.rebuild.recipes import Exports
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_an_export_list_keeps_tvm_without_the_inline_code_of_tvm_ffi(locked_toolchain, tmp_path):
+    script, library = tmp_path / "exports.map", tmp_path / "lib.so"
+    script.write_text(version_script(Exports(namespaces=("tvm",), symbols=("TVM*",))))
+
+    def exports(*options):
+        run(
+            locked_toolchain.cxx,
+            "-shared",
+            "-fPIC",
+            HERE / "namespaces.cc",
+            "-o",
+            library,
+            *options,
+        )
+        nm = locked_toolchain.tools / "bin/llvm-nm"
+        return set(run(nm, "-DCj", "--defined-only", library).stdout.splitlines())
+
+    everything, kept = exports(), exports(f"-Wl,--version-script={script}")
+    assert {"tvm::ffi::Deleter()", "llvm::Inline()", "EmitBBHash"} <= everything - kept
+    assert "non-virtual thunk to tvm::Both::Two() const" in kept
+    assert kept == {
+        name
+        for name in everything
+        if name == "TVMEntry" or ("tvm::" in name and "tvm::ffi::" not in name)
+    }
+
+
+def test_newer_runtime_functions_are_supplied_or_fail_the_link(locked_toolchain, tmp_path):
+    link = (locked_toolchain.cxx, HERE / "runtime.cc", "-o", tmp_path / "program")
+
+    assert run(*link).stderr == ""
+    assert run(tmp_path / "program").stdout == "caught alive freed 42 b"
+    assert "undefined symbol: std::ios_base_library_init()" in run(*link, "-DTOO_NEW").stderr

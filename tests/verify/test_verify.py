@@ -1,0 +1,93 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.wheels import make_wheel
+from tvmbuild.cli import main
+from tvmbuild.verify import running, selection, wheel_sets
+from tvmbuild.verify.selection import Scenario
+
+
+def outcome(tmp_path, code, timeout=30):
+    (tmp_path / "program.py").write_text(code)
+    scenario = Scenario("x", program=str(tmp_path / "program.py"))
+    return running.run(scenario, Path(sys.executable), "env", timeout)
+
+
+def wheel(name, *modules, together=()):
+    return wheel_sets.Wheel(Path(name), name, frozenset(modules), together)
+
+
+def test_a_crash_gives_its_signal_and_last_lines(tmp_path):
+    result = outcome(tmp_path, "import ctypes\nprint('about to')\nctypes.string_at(0)")
+
+    assert (result.status, result.signal) == ("failed", "SIGSEGV")
+    assert result.last_lines[0] == "about to"
+    assert any("program.py" in line and "line 3" in line for line in result.last_lines)
+
+
+def test_a_hang_fails(tmp_path):
+    result = outcome(tmp_path, "import time\ntime.sleep(60)", timeout=0.5)
+
+    assert (result.status, result.reason) == ("failed", "no result within 0.5 s")
+
+
+def test_a_skip_is_not_a_pass(tmp_path):
+    result = outcome(tmp_path, "print('no GPU')\nraise SystemExit(77)")
+
+    assert (result.status, result.reason) == ("skipped", "no GPU")
+
+
+def test_groups_follow_the_stack():
+    together = (("ffi", "tilelang", "xgrammar"), ("ffi", "tvm", "xgrammar"))
+    ffi, tvm, tilelang = (wheel(name, together=together) for name in ("ffi", "tvm", "tilelang"))
+    other = wheel("other")
+
+    assert wheel_sets.groups([ffi, tvm, tilelang, other]) == [
+        [ffi, tilelang, other],
+        [ffi, tvm, other],
+    ]
+    assert wheel_sets.groups([ffi, tvm]) == [[ffi, tvm]]
+
+
+def test_scenarios_follow_the_modules_and_torch_is_opt_in():
+    def names(*opt_in):
+        return {scenario.name for scenario in selection.select([wheel("any", "tvm")], (), opt_in)}
+
+    assert {"tvm-llvm-kernel", "tvm-then-triton", "triton-then-tvm"} <= names()
+    assert names("torch") - names() == {"tvm-then-torchmetrics", "torchmetrics-then-tvm"}
+    assert not any("tilelang" in name or "ffi" in name for name in names())
+
+
+def test_output_from_a_wheel_stays_text(index_server, tmp_path, capsys):
+    pure = {"tag": "py3-none-any"}
+    triton = make_wheel(tmp_path, {"triton.py": ""}, name="triton", version="3.7.1", **pure)
+    index_server.publish("triton", triton)
+    code = "print('\\x1b[2J'); print('::error::x'); raise SystemExit(3)"
+    demo = make_wheel(tmp_path / "dist", {"demo/__init__.py": code}, **pure)
+
+    assert main(["verify", str(demo.parent), "--scenario", "demo-*"]) == 1
+    out = capsys.readouterr().out
+    assert "exit status 3\n    | import:demo\n    | \\x1b[2J\n    | ::error::x\n" in out
+    assert main(["verify", str(demo), "--format", "json"]) == 1
+    assert len(json.loads(capsys.readouterr().out)["scenarios"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("versions", "options", "message"),
+    [
+        ((), (), "there are no wheels in"),
+        (("1", "2"), (), "cannot both be installed"),
+        (("1",), (), "no scenario applies"),
+        (("1",), ("--scenario", "nope"), "no scenario matches 'nope'"),
+        (("1",), ("--include", "nope"), "no opt-in named 'nope'"),
+    ],
+)
+def test_nothing_verified_is_never_a_pass(tmp_path, capsys, versions, options, message):
+    for version in versions:
+        make_wheel(tmp_path, version=version)
+
+    assert main(["verify", str(tmp_path), *options]) == 2
+    assert message in capsys.readouterr().err
