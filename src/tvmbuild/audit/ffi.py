@@ -21,6 +21,9 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
     if row is None or subject.distribution.metadata is None:
         return
     declared = row.consumer.declared
+    can_pin = any(
+        row.judgements[r.name].verdict != Verdict.BROKEN for r in row.releases if not r.yanked
+    )
     if not declared.specifiers:
         # Python code that imports tvm_ffi may count on a dependency for it. Machine code cannot.
         for names in (row.consumer.imports or {}).values():
@@ -32,7 +35,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
                 f"{member} needs tvm-ffi, and Requires-Dist does not name {PROJECT}",
                 detail="An installer will bring no tvm-ffi, or the one that another package wants.",
                 fix=_pin(row, row.recommended),
-                repairable=row.recommended is not None,
+                repairable=can_pin,
             )
             break
     elif broken := row.admitted(Verdict.BROKEN):
@@ -48,7 +51,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
             detail=" ".join(f"On {release.name}, {reason.text}." for release, reason in reasons),
             fix=_pin(row, row.recommended),
             evidence=[release.name for release in broken],
-            repairable=row.recommended is not None,
+            repairable=can_pin,
         )
 
 

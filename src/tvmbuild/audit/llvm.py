@@ -20,9 +20,10 @@ FEW = 50
 """Weak copies that `--exclude-libs` leaves behind number about ten; a leaked LLVM has thousands."""
 
 # LLVM's C names have no underscore, which tells them from llvmlite's LLVMPY_*. The three prefixes
-# are libFuzzer's hooks and the wrappers that Rust and Crystal add.
+# are libFuzzer's hooks and the wrappers that Rust and Crystal add. An MLIR plugin's entry point
+# is the plugin's own.
 _C_API = re.compile(
-    r"LLVM(?!Fuzzer|Rust|Ext[A-Z])[A-Z][A-Za-z0-9]*|mlir[A-Z]\w*"
+    r"LLVM(?!Fuzzer|Rust|Ext[A-Z])[A-Z][A-Za-z0-9]*|mlir(?!Get\w+PluginInfo)[A-Z]\w*"
     r"|llvm_(?:blake3_\w+|orc_\w+|reg(?:comp|error|exec|free)|strlcpy)"
 )
 _in_llvm_namespace = owned_by("llvm", "mlir")

@@ -18,7 +18,9 @@ def repair_command(wheel: Path) -> str:
 
 def out_of_sealing_reach(subject: Subject, findings: Sequence[Finding]) -> dict[Finding, str]:
     """The errors that sealing is for and cannot end, each with why. Repair refuses such a wheel."""
-    obstacles = {n.member: obstacle_to_sealing(n) for n in subject.distribution.loadable()}
+    # A program has a process of its own, so its exports are no reason to withhold the rest.
+    libraries = (n for n in subject.distribution.natives if n.binary.kind == "library")
+    obstacles = {native.member: obstacle_to_sealing(native) for native in libraries}
     return {
         finding: obstacle
         for finding in findings

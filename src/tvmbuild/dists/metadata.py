@@ -1,15 +1,16 @@
-"""Edit a METADATA file, leaving every line that is not concerned as it was."""
+"""Edit a METADATA or WHEEL file, leaving every line that is not concerned as it was."""
 
 import codecs
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 _BLANK_LINE = re.compile(r"(?<=\n)\r?\n")
+_TAG = re.compile(r"^Tag:.*\n?", re.MULTILINE | re.IGNORECASE)
 _FIELD = re.compile(r"^([^\s:]+):[ \t]*([^\r\n]*(?:\r?\n[ \t][^\r\n]*)*)", re.MULTILINE)
 
 
@@ -44,8 +45,17 @@ def with_specifier(
 
 def with_requirement(content: bytes, requirement: str) -> bytes:
     head, body = _split(content)
+    return _appended(head, [f"Requires-Dist: {requirement}"], body)
+
+
+def with_tags(wheel: bytes, tags: Iterable[str]) -> bytes:
+    head, body = _split(wheel)
+    return _appended(_TAG.sub("", head), [f"Tag: {tag}" for tag in tags], body)
+
+
+def _appended(head: str, lines: list[str], body: str) -> bytes:
     newline = "\r\n" if "\r\n" in head else "\n"
-    return _join(newline.join([head.rstrip("\r\n"), f"Requires-Dist: {requirement}", body]))
+    return _join(newline.join([head.rstrip("\r\n"), *lines, body]))
 
 
 def _rewrite(content: bytes, field: str, edit: Callable[[str], str]) -> bytes:

@@ -3,7 +3,7 @@
 import importlib.metadata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZipInfo
 
@@ -68,14 +68,13 @@ def prepare(
     # Grafting comes first, since a bundled library may leak too.
     if "graft" not in skip and (made := grafting.graft(subject, name, library_path, scratch)):
         current = read(made[0])
-        name = replace(name, tags=WheelName.of(current.path, original.metadata).tags)
+        name = grafting.retagged(name, current)
         grafted = _grafted(made[1], original, current, info, first_name, name)
         subject = Subject(current, (current, *neighbours))
     seals, notes = ([], []) if "seal" in skip else sealing.plan(subject, keep, _spared(history))
     content, pinned = read_member(current.path, f"{info}/METADATA"), list[outcomes.Pinned]()
     if "pin" not in skip:
-        content, pinned, unpinned = pinning.pin(original, content)
-        notes += unpinned
+        content, pinned = pinning.pin(original, content)
     changes = None
     if grafted or pinned or any(seal.changes for seal in seals):
         name = name.labelled()
@@ -110,6 +109,9 @@ def write(draft: Draft, scratch: Path) -> Path:
     record = Record(1, (*draft.history, draft.changes))
     put[f"{info}/{outcomes.RECORD_NAME}"] = outcomes.encode(record)
     put[f"{info}/METADATA"] = metadata.with_version(draft.metadata, str(draft.name.version))
+    if draft.changes.grafted:
+        content = read_member(original.path, f"{info}/WHEEL")
+        put[f"{info}/WHEEL"] = metadata.with_tags(content, sorted(map(str, draft.name.tags)))
     drop = original.members.keys() - current.members.keys()
     for old, new in draft.changes.moved.items():
         put[f"{info}/{new}"] = read_member(original.path, f"{info}/{old}")

@@ -7,11 +7,13 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tvmbuild import processes
 from tvmbuild.audit import libraries, outside
 from tvmbuild.audit.subject import Subject
+from tvmbuild.dists.distribution import Distribution
 from tvmbuild.repair.naming import WheelName
 from tvmbuild.repair.outcomes import RefusalError
 
@@ -24,7 +26,7 @@ def graft(
 ) -> tuple[Path, str] | None:
     """The grafted wheel and the tool that made it, or None if the wheel needs none."""
     wanted, left = libraries.to_bundle(subject)
-    if not wanted and not _outgrows_its_tag(subject, name):
+    if not wanted and not any(_outgrows(subject.distribution, tag) for tag in name.platforms):
         return None
     # Both tools read the tags from the file's name.
     source, output = scratch / name.filename, scratch / "grafted"
@@ -50,6 +52,18 @@ def graft(
     if done.status or len(results) != 1:
         raise _failure(tool, subject.distribution.artifact, done)
     return results[0], f"{tool} {importlib.metadata.version(tool)}"
+
+
+def retagged(name: WheelName, grafted: Distribution) -> WheelName:
+    """The old tags that are still true, or else the tool's.
+
+    auditwheel adds the oldest tag that the binaries allow, which is more than the wheel's authors
+    promised, and leaves in place the ones that they rule out.
+    """
+    assert grafted.metadata
+    offered = WheelName.of(grafted.path, grafted.metadata).tags
+    true = frozenset(tag for tag in offered if not _outgrows(grafted, tag.platform))
+    return replace(name, tags=(true & name.tags) or true or offered)
 
 
 def _auditwheel(left: set[str], path: str) -> list[str]:
@@ -91,22 +105,18 @@ def _prepended(folders: list[str], inherited: str | None) -> str:
     return os.pathsep.join(filter(None, [*folders, inherited]))
 
 
-def _outgrows_its_tag(subject: Subject, name: WheelName) -> bool:
-    """Whether a binary needs a symbol version that a machine with one of its tags may lack."""
+def _outgrows(wheel: Distribution, platform: str) -> bool:
+    """Whether a binary needs a symbol version that a machine with this tag may lack."""
     for policy in outside.policies("manylinux"):
         for arch, offered in policy["symbol_versions"].items():
-            tags = {f"{alias}_{arch}" for alias in (policy["name"], *policy["aliases"])}
-            if tags.isdisjoint(name.platforms):
-                continue
-            for native in subject.distribution.loadable():
-                for library, version in native.binary.versions_needed:
-                    family, _, number = version.partition("_")
-                    if (
-                        native.binary.arch == arch
-                        and library in policy["lib_whitelist"]
-                        and number not in offered.get(family, (number,))
-                    ):
-                        return True
+            if platform in (f"{alias}_{arch}" for alias in (policy["name"], *policy["aliases"])):
+                needs = (
+                    version.partition("_")
+                    for native in wheel.loadable()
+                    for library, version in native.binary.versions_needed
+                    if native.binary.arch == arch and library in policy["lib_whitelist"]
+                )
+                return any(n not in offered.get(family, (n,)) for family, _, n in needs)
     return False
 
 

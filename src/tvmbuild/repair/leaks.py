@@ -14,8 +14,8 @@ FFI = "inline tvm-ffi"
 BESIDE_LLVM = "linked in with LLVM"
 
 # What a host finds by name: Python's entry points, tvm-ffi's functions and metadata, the context
-# slots that its module loader fills, TVM's C API, and the entry points of MLIR plugins.
-_ENTRY_POINT = re.compile(r"Py[A-Z]|_*(?:TVM|tvm_)|mlirGet\w+PluginInfo$")
+# slots that its module loader fills, and TVM's C API.
+_ENTRY_POINT = re.compile(r"Py[A-Z]|_*(?:TVM|tvm_)")
 _IN_FFI = r"_Z(?:TV|Thn?\d+_)?Z*N[rVK]*[RO]?3tvm3ffi"
 _FFI = re.compile(_IN_FFI)
 # Link-time optimisation makes inline code strong, and then only its name tells.

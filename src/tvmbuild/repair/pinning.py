@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from tvmbuild.abi import compatibility, consumers
 from tvmbuild.abi.compatibility import Compatibility
-from tvmbuild.abi.pins import Declared
+from tvmbuild.abi.pins import Declared, specifier_for
 from tvmbuild.abi.records import PROJECT
 from tvmbuild.abi.verdicts import Verdict
 from tvmbuild.dists import metadata
@@ -15,24 +15,22 @@ from tvmbuild.dists.distribution import Distribution
 from tvmbuild.repair.outcomes import Pinned, RefusalError
 
 
-def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned], list[str]]:
-    """The new METADATA, what changed in it, and a note if a pin is wanted and none can be given."""
+def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned]]:
+    """The new METADATA, and what changed in it."""
     consumer = consumers.of_distribution(wheel)
     if consumer is None or not (consumer.declared.specifiers or consumer.compiled):
-        return content, [], []
+        return content, []
     assessed = compatibility.assess(consumer)
-    if consumer.declared.specifiers and not _is_too_wide(assessed):
-        return content, [], []
-    if assessed.recommended is None:
-        return content, [], [_why_not(assessed)]
     if not consumer.declared.specifiers:
-        requirement = f"{PROJECT}{assessed.recommended}"
-        return metadata.with_requirement(content, requirement), [Pinned(None, requirement)], []
+        requirement = f"{PROJECT}{_best(assessed)}"
+        return metadata.with_requirement(content, requirement), [Pinned(None, requirement)]
+    if not _is_too_wide(assessed):
+        return content, []
 
     def choose(line: Requirement) -> str | None:
         # Line by line, so that a floor which only one marker sets is not lowered to the others'.
         alone = replace(assessed, consumer=replace(consumer, declared=Declared((line.specifier,))))
-        return alone.recommended if _is_too_wide(alone) else None
+        return _best(alone) if _is_too_wide(alone) else None
 
     assert wheel.metadata
     lines = [line for line in wheel.metadata.requires if canonicalize_name(line.name) == PROJECT]
@@ -41,11 +39,15 @@ def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned], list[
         for line in lines
         if (specifier := choose(line))
     ]
-    return metadata.with_specifier(content, PROJECT, choose), pinned, []
+    return metadata.with_specifier(content, PROJECT, choose), pinned
 
 
 def _is_too_wide(assessed: Compatibility) -> bool:
-    if assessed.admitted(Verdict.BROKEN, Verdict.UNKNOWN):
+    if assessed.admitted(Verdict.BROKEN):
+        return True
+    if assessed.recommended is None:
+        return False
+    if assessed.admitted(Verdict.UNKNOWN):
         return True
     newest = assessed.releases[-1].version
     following = f"{newest.major}.{newest.minor}.{newest.micro + 1}"
@@ -55,14 +57,18 @@ def _is_too_wide(assessed: Compatibility) -> bool:
     )
 
 
-def _why_not(assessed: Compatibility) -> str:
-    name = assessed.consumer.name
-    judgements = [assessed.judgements[release.name] for release in reversed(assessed.releases)]
-    for judgement in judgements:
-        if judgement.verdict == Verdict.UNKNOWN:
-            return f"tvm-ffi is not pinned: {judgement.reasons[0].text}"
+def _best(assessed: Compatibility) -> str:
+    """Where the evidence lets `compat` recommend nothing, all but what is known to be broken."""
+    if assessed.recommended:
+        return assessed.recommended
+    verdicts = assessed.judgements
+    for releases in (assessed.admitted(Verdict.UNKNOWN), assessed.releases):
+        names = {r.name for r in releases if verdicts[r.name].verdict != Verdict.BROKEN}
+        if specifier := specifier_for(names, assessed.releases):
+            return specifier
+    reason = verdicts[assessed.releases[-1].name].reasons[0].text
     raise RefusalError(
-        f"no tvm-ffi release works with {name}; on the newest, {judgements[0].reasons[0].text}",
+        f"no tvm-ffi release works with {assessed.consumer.name}; on the newest, {reason}",
         "rebuild it against a released tvm-ffi (tvmbuild build); `tvmbuild compat` gives the "
         "reasons. For the other repairs alone, pass --skip pin",
     )

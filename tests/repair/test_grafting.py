@@ -1,0 +1,100 @@
+import os
+import shutil
+import sys
+
+import pytest
+
+from tests.compiling import LINUX, MACOS
+from tests.repair.conftest import SOURCES, load
+from tvmbuild.audit import audit
+from tvmbuild.repair import RefusalError, repair
+
+
+@pytest.fixture(autouse=True)
+def patchelf(toolchain, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{toolchain / 'bin'}")
+    monkeypatch.setenv("AUDITWHEEL_PLAT", "manylinux1_i686")
+
+
+@pytest.fixture
+def pair(compiler):
+    """A library that is outside the wheel, and its user."""
+
+    def of(*link, target=LINUX):
+        source = SOURCES / "needs.c"
+        outside = compiler.library(
+            "liboutside.so", source, *link, target=target, defines=("OUTSIDE",)
+        )
+        return outside, compiler.library("libx.so", source, outside, target=target)
+
+    return of
+
+
+def test_a_missing_library_is_bundled(repaired, pair, tmp_path):
+    outside, user = pair()
+    case = repaired({"demo/libx.so": user}, library_path=[outside.parent])
+    again = repair(case.outcome.source, tmp_path / "again", library_path=[outside.parent])
+
+    assert audit([case.outcome.source]).findings[0].fix.startswith("tvmbuild repair ")
+    assert load(f"local:{case.before}/demo/libx.so") == (1, [])
+    assert load(f"local:{case.after}/demo/libx.so", "call:answer") == (0, [42])
+    assert case.outcome.audit.findings == ()
+    assert again.wheel.read_bytes() == case.outcome.wheel.read_bytes()
+    assert repair(case.outcome.wheel, None).changes is None
+
+
+def test_a_foreign_architecture(repaired, pair):
+    (native, _), (outside, user) = pair(), pair(target="aarch64-linux-gnu")
+    case = repaired(
+        {"demo/libx.so": user},
+        wheel={"tag": "py3-none-linux_aarch64"},
+        library_path=[native.parent, outside.parent],
+    )
+    grafted = case.outcome.changes.grafted
+
+    assert len(grafted.added) == 1
+    assert all(p.startswith("manylinux") and "aarch64" in p for p in grafted.platforms_after)
+    assert case.outcome.wheel.name.endswith(f"{'.'.join(grafted.platforms_after)}.whl")
+    assert case.outcome.audit.findings == ()
+
+
+def test_what_others_supply_is_left_out_and_what_is_bundled_is_sealed(
+    compiler, repaired, pair, with_llvm, tmp_path
+):
+    names = ("libtvm_ffi.so", "libz3.so", "libcuda.so.1", "libOpenCL.so.1")
+    ffi, z3, cuda, opencl = (compiler.library(name, "supplier.c") for name in names)
+    outside, _ = pair(opencl, with_llvm(1))
+    user = compiler.library("libx.so", SOURCES / "needs.c", outside, ffi, z3, cuda)
+    for library in (outside, ffi, z3, cuda, opencl, with_llvm(1)):
+        shutil.copy(library, tmp_path)
+    wheel = {"requires": ["z3-solver", "apache-tvm-ffi==0.1.11"]}
+    outcome = repaired({"libx.so": user}, wheel=wheel, library_path=[tmp_path]).outcome
+    added = outcome.changes.grafted.added
+
+    assert [name.partition("-")[0] for name in added] == ["demo.libs/lib1", "demo.libs/liboutside"]
+    assert [sealed.member for sealed in outcome.changes.sealed] == [added[0]]
+    assert outcome.exit_status() == 0
+
+
+def test_a_tag_that_promises_too_much_is_corrected(compiler, repaired):
+    members = {"libx.so": compiler.hosted("libx.so", str(SOURCES / "recent.c"), "-shared")}
+    case = repaired(members, wheel={"tag": "py3-none-manylinux2014_x86_64"})
+    (tags,) = case.after.glob("*.dist-info/WHEEL")
+
+    assert case.outcome.changes.grafted.platforms_after == ("manylinux_2_26_x86_64",)
+    assert "manylinux2014" not in tags.read_text()
+    assert repaired(members).outcome.changes is None
+
+
+def test_a_library_that_is_nowhere_is_refused(repaired, pair, tmp_path):
+    with pytest.raises(RefusalError, match=r"needs liboutside\.so") as refusal:
+        repaired({"libx.so": pair()[1]})
+
+    assert "--library-path" in refusal.value.remedy
+    assert not list(tmp_path.glob("*/out"))
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="delocate works here")
+def test_grafting_for_macos_needs_a_mac(repaired, pair):
+    with pytest.raises(RefusalError, match="delocate needs a Mac"):
+        repaired({"libx.so": pair(target=MACOS)[1]}, wheel={"tag": "py3-none-macosx_11_0_arm64"})
