@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from tvmbuild.abi.records import Layout
-from tvmbuild.abi.symbols import plain_name
+from tvmbuild.abi.symbols import last_name, plain_name
 from tvmbuild.errors import InputError, UsageError
 
 _PROBE = Path(__file__).with_name("layouts.cc")
@@ -17,6 +19,7 @@ _MEMBER = re.compile(r"^ +(\d+)(?::[\d-]+)? \|   .*(?<!\(empty\))$", re.MULTILIN
 _UNNAMED = re.compile(r"\(unnamed at (.+):(\d+):\d+\)")
 _TYPEDEF = re.compile(r"typedef struct\s*\{.*?^\} *(\w+);", re.MULTILINE | re.DOTALL)
 _SIZE = re.compile(r"\[sizeof=(\d+)")
+_CLASS = re.compile(rb"^class (?:TVM_FFI_\w+ )?(\w+Obj)\b[^;{]*\{", re.MULTILINE)
 _PRIVATE = re.compile(r"(?:Impl|FromStd)$")
 _IS_OBJECT = re.compile(r"\| +class tvm::ffi::Object \((?:primary )?base\)")
 
@@ -47,7 +50,20 @@ def compute(includes: Mapping[str, bytes], compiler: Path) -> dict[str, Layout]:
             f"{compiler} cannot lay out the headers: {first}",
             "name a clang++, 13 or later, that finds a C++ standard library",
         )
-    return layouts
+    return _located(layouts, includes)
+
+
+def _located(layouts: dict[str, Layout], includes: Mapping[str, bytes]) -> dict[str, Layout]:
+    homes = {
+        name.decode(): path.removeprefix("tvm/ffi/")
+        for path, text in includes.items()
+        if path.startswith(("tvm/ffi/extra/", "tvm/ffi/reflection/"))
+        for name in _CLASS.findall(text)
+    }
+    return {
+        name: replace(layout, header=homes.get(last_name(name))) if layout.crosses else layout
+        for name, layout in layouts.items()
+    }
 
 
 def _parse(dump: str) -> dict[str, Layout]:

@@ -31,6 +31,8 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of its fields at any depth. Renaming one, or moving it to a base class, breaks nothing."""
     crosses: bool = False
     """Both sides read its fields in place: a C struct, or an object behind a handle."""
+    header: str | None = None
+    """For an object outside tvm-ffi's core, which most consumers never touch: where it is."""
 
 
 class Callback(msgspec.Struct, frozen=True):

@@ -31,8 +31,8 @@ def deleted_type(name: str) -> str | None:
 
 
 def mentions(name: str, type_name: str) -> bool:
-    """Whether an Itanium-mangled name has the recorded type in its scope or its signature."""
+    """Whether an Itanium-mangled name has the recorded type, or its handle, in it."""
     short = last_name(type_name)
     if "<" in short:
         return any(f"Optional<{_SCALARS[code]}>" == short for code in _OPTIONAL.findall(name))
-    return f"{len(short)}{short}" in name
+    return any(f"{len(part)}{part}" in name for part in (short, short.removesuffix("Obj")))

@@ -100,13 +100,15 @@ def _advisories(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
 def _layouts(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     candidates = consumer.headers.releases
     imported = [name for names in (consumer.imports or {}).values() for name in names]
-    # Any other type matters only if a function that the consumer calls takes or returns one.
+
+    def matters(change: differences.LayoutChange) -> bool:
+        if change.ours.crosses and change.ours.header in (None, *consumer.headers_used):
+            return True
+        # Otherwise only if a function that it calls takes or returns one, or a handle to one.
+        return any(symbols.mentions(name, change.name) for name in imported)
+
     by_candidate = [
-        {
-            change.name: change
-            for change in differences.layouts(headers, runtime)
-            if change.ours.crosses or any(symbols.mentions(name, change.name) for name in imported)
-        }
+        {change.name: change for change in differences.layouts(headers, runtime) if matters(change)}
         for headers in candidates
     ]
     changes = max(by_candidate, key=len, default={})
