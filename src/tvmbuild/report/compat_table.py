@@ -120,7 +120,7 @@ def _measurements(row: Compatibility, measured: Measured) -> Iterator[_Line]:
             yield from ([(f"    {line}", "")] for line in outcome.last_lines)
     if measured:
         differing = sum(contradicts(row.judgements[n].verdict, o) for n, o in measured.items())
-        yield [(f"  measured {len(measured)} releases; {differing} differ from the prediction", "")]
+        yield [(f"  measured {len(measured)}, contradicting the prediction: {differing}", "")]
 
 
 def _together(rows: Sequence[Compatibility]) -> Iterator[_Line]:
