@@ -96,7 +96,7 @@ def test_tilelang_survives_xgrammar(python, tmp_path):
     steps = ("import:tilelang", "xgrammar.error", "xgrammar.tokens", "tvm.error", "tilelang.gemm")
     crash = run(python, "steps.py", *steps)
     assert crash.signal in CRASHES
-    assert any("from_ebnf" in line or "in error" in line for line in crash.last_lines)
+    assert [step for step in steps if step in crash.last_lines][-1:] == ["xgrammar.error"]
 
     venvs.install_files(python, [fixed(TILELANG, tmp_path)])
     assert_passes(run(python, "steps.py", *steps))

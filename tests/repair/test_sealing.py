@@ -1,5 +1,6 @@
 """Sealing, judged by glibc's loader and by llvm-readelf."""
 
+import shutil
 import signal
 import subprocess
 
@@ -241,6 +242,21 @@ def test_an_exception_crosses_between_sealed_runtimes(repaired, exceptions, visi
     assert (found["__cxa_throw"], found["_ZTIN4llvm7FailureE"]) == ("HIDDEN", "DEFAULT")
     assert load(f"local:{case.after}/libcatcher.so", "call:caught") == (0, [40])
     assert "runtime-export" not in {finding.rule for finding in case.outcome.audit.findings}
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="the locked libstdc++ does not show the crash")
+def test_an_empty_string_of_the_old_abi_crosses_too(repaired, tmp_path):
+    def build(name, *more):
+        flags = ("-shared", "-fPIC", "-static-libstdc++", "-D_GLIBCXX_USE_CXX11_ABI=0", *more)
+        subprocess.run(["g++", *flags, SOURCES / "strings.cc", "-o", tmp_path / name], check=True)
+        return tmp_path / name
+
+    user, maker = build("libuser.so"), build("libmaker.so", "-DMAKER")
+    sealed = build("libsealed.so", "-DMAKER", "-Wl,--exclude-libs,ALL")
+    case = repaired({"libmaker.so": maker}, skip=["graft"])
+
+    assert load(f"global:{sealed}", f"local:{user}", "call:use")[0] < 0
+    assert load(f"global:{case.after}/libmaker.so", f"local:{user}", "call:use") == (0, [0])
 
 
 def test_a_borrowed_cxx_runtime_is_left_whole_and_said_to_be(repaired, exceptions, visibility):

@@ -16,6 +16,8 @@ BESIDE_LLVM = "linked in with LLVM"
 # What a host finds by name: Python's entry points, tvm-ffi's functions and metadata, the context
 # slots that its module loader fills, and TVM's C API.
 _ENTRY_POINT = re.compile(r"Py[A-Z]|_*(?:TVM|tvm_)")
+# libstdc++'s old string knows the empty one by its address, and would free() another copy of it.
+_EMPTY_STRING = "4_Rep20_S_empty_rep_storageE"
 _IN_FFI = r"_Z(?:TV|Thn?\d+_)?Z*N[rVK]*[RO]?3tvm3ffi"
 _FFI = re.compile(_IN_FFI)
 # Link-time optimisation makes inline code strong, and then only its name tells.
@@ -30,8 +32,8 @@ class Leaks:
     sources: dict[str, str]
     """Each leaked name, with where it comes from: one of the constants above, or a runtime."""
     runtimes: tuple[Runtime, ...]
-    embedded: frozenset[str]
-    """The sources of which the library has a whole copy, and not just inline pieces."""
+    has_llvm: bool
+    """LLVM itself is linked in, and not just inline code from its headers."""
 
 
 def has_identity(symbol: Symbol) -> bool:
@@ -54,13 +56,13 @@ def find(native: Native) -> Leaks:
     strong = sum(symbol.binding == "global" for symbol in of_llvm.values())
     has_llvm = strong > sum(map(llvm.is_llvm, imported))
     # Inline variables of a namespace that is implemented elsewhere must stay one with the copies
-    # there: libstdc++ would free() another library's empty string.
+    # there, as a facet's id must with libstdc++'s.
     elsewhere = {owner(name) for name in imported} - {None}
     is_ffi = any(symbol.name == "TVMFFIFunctionGetGlobal" for symbol in binary.exports)
 
     for symbol in binary.exports:
         name = symbol.name
-        if _ENTRY_POINT.match(name):
+        if _ENTRY_POINT.match(name) or name.endswith(_EMPTY_STRING):
             sources.pop(name, None)
         elif name in of_llvm:
             whole = has_llvm and symbol.binding == "global"
@@ -72,8 +74,7 @@ def find(native: Native) -> Leaks:
             continue
         elif has_llvm and _came_with_llvm(symbol, elsewhere):
             sources[name] = BESIDE_LLVM
-    embedded = {runtime.name for runtime in linked_in} | ({LLVM} if has_llvm else set())
-    return Leaks(sources, linked_in, frozenset(embedded))
+    return Leaks(sources, linked_in, has_llvm)
 
 
 def _is_inline_ffi(symbol: Symbol) -> bool:

@@ -166,7 +166,9 @@ class _Planner:
                 continue
             related = self.linkage.share_a_scope(native, other)
             # Two whole copies of LLVM or of a runtime do better apart than half merged.
-            apart = self.leaks_of(native).embedded & self.leaks_of(other).embedded
+            apart = {runtime.name for runtime in self.leaks_of(native).runtimes}
+            if self.leaks_of(native).has_llvm and self.leaks_of(other).has_llvm:
+                apart.add(leaks.LLVM)
             for symbol in both:
                 source = sources[symbol.name]
                 if symbol.name.startswith(_TYPEINFO):
