@@ -65,6 +65,6 @@ def test_exports_agree_with_llvm(compiler, tmp_path, filename):
 
 @pytest.mark.parametrize("filename", (HERE / "popular.txt").read_text().split())
 def test_no_false_error(filename):
-    rules = ("missing-library", "wheel-integrity")
+    rules = ("missing-library", "wheel-integrity", "platform-tag", "unbound-context")
 
     assert [f for f in findings(filename) if f.rule in rules and f.severity == "error"] == []

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from tvmbuild.dists.archive import Archive, CorruptMemberError
+from tvmbuild.dists import contents
 from tvmbuild.dists.distribution import Distribution, installed_path
-from tvmbuild.errors import InputError
 
 
 def read(distribution: Distribution, wanted: Callable[[str], object]) -> dict[str, bytes]:
@@ -12,14 +11,5 @@ def read(distribution: Distribution, wanted: Callable[[str], object]) -> dict[st
     names = {name for name in distribution.members if wanted(installed_path(name))}
     if not names:
         return {}
-    found = {}
-    with Archive(distribution.path) as archive:
-        for entry in archive.entries:
-            if entry.filename in names:
-                try:
-                    found[installed_path(entry.filename)] = archive.read(entry)
-                except CorruptMemberError as error:
-                    raise InputError(
-                        f"cannot read {entry.filename} in {distribution.path}: {error}"
-                    ) from None
-    return found
+    found = contents.read(distribution, names)
+    return {installed_path(name): content for name, content in found.items()}

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from tvmbuild.abi import consumers, fingerprints, records
-from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.compatibility import Compatibility, common_pin, conflict
 from tvmbuild.abi.records import PROJECT, Release
 from tvmbuild.abi.verdicts import Verdict, judge
 from tvmbuild.audit.findings import Finding, Severity, counted
@@ -125,9 +125,22 @@ def mismatch(subject: Subject) -> Iterator[Finding]:
         reasons[0].member,
         f"{consumer.name} {state} the tvm-ffi that is present, {runtime.name}",
         detail=f"On {runtime.name}, {'; and '.join(reason.text for reason in reasons)}.",
-        fix=f"pip install {shlex.quote(PROJECT + row.recommended)}"
-        if row.recommended
-        else _REBUILD,
+        fix=_runtime_for(subject, row),
+    )
+
+
+def _runtime_for(subject: Subject, row: Compatibility) -> str:
+    """A tvm-ffi that mends one package must not break the others in its process."""
+    rows = {s: s.compatibility for s in subject.company if s.compatibility} or {subject: row}
+    if pin := common_pin(list(rows.values())):
+        return f"pip install {shlex.quote(PROJECT + pin)}"
+    if row.recommended is None:
+        return _REBUILD
+    clashing = conflict(list(rows.values()))
+    names = [str(s) for s, own in rows.items() if any(own is other for other in clashing)]
+    return (
+        f"pip install {shlex.quote(PROJECT + row.recommended)}  # in an environment of its own: "
+        f"no release suits {' and '.join(names)}"
     )
 
 
@@ -170,6 +183,8 @@ def _against_the_recipe(subject: Subject, row: Compatibility) -> Iterator[Findin
     distribution, headers = subject.distribution, row.consumer.headers
     if not any(name.endswith(f"/{provenance.RECORD_NAME}") for name in distribution.members):
         return
+    if distribution.installed:
+        return  # This is a check on a build's output, and was made on the wheel.
     try:
         record = provenance.read(distribution.path)
     except ConfigError as error:

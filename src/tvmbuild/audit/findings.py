@@ -32,6 +32,8 @@ class Finding:
     """Every symbol (still mangled), library or member concerned, the most telling first."""
     repairable: bool = False
     """`tvmbuild repair` ends it, and `fix` begins with that command."""
+    related: tuple[str, ...] = ()
+    """In a set, the other artifacts that have a part in it."""
 
     @property
     def count(self) -> int:
@@ -44,6 +46,8 @@ class Artifact:
     path: Path
     binaries: int
     findings: tuple[Finding, ...]
+    installed: bool = False
+    """It is a package of an environment, and `path` is its `.dist-info` or its own folder."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tvmbuild.audit import claims
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.subject import Subject
 
@@ -35,4 +36,14 @@ def defects(subject: Subject) -> Iterator[Finding]:
             ),
             fix=_REPACK,
             evidence=defect.members,
+        )
+    for claim in claims.contradictions(subject.distribution):
+        yield subject.finding(
+            "wheel-integrity",
+            Severity.ERROR,
+            claim.members[0] if len(claim.members) == 1 else None,
+            claim.problem,
+            detail="The wheel was changed after it was built, or its recipe misdescribes it.",
+            fix="build it again, with whatever it links statically under `wheel.contains`",
+            evidence=claim.members,
         )

@@ -1,6 +1,7 @@
 """`missing-library`: a needed library that the loader will not find on a user's machine."""
 
 import posixpath
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -10,7 +11,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tvmbuild.audit import outside, search_path
+from tvmbuild.audit import host, outside, search_path
 from tvmbuild.audit.exports import is_shared_llvm
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.subject import Subject, is_extension
@@ -79,7 +80,41 @@ def _unresolved(subject: Subject) -> Iterator[tuple[str, str, _Problem | None]]:
         problem = _absent(subject, native.binary, name, searched)
         if problem and copy:
             problem = _out_of_reach(subject, native, name, copy, copy.member in resolution.reached)
+        if distribution.files is not None:
+            if host.has(name, native.binary, distribution.files[member]):
+                continue
+            problem = _as_installed(subject, native, name, problem, copy is not None)
         yield member, name, problem
+
+
+def _as_installed(
+    subject: Subject, native: Native, name: str, problem: _Problem | None, has_copy: bool
+) -> _Problem | None:
+    """An environment has all that it will ever have, and only what an import loads can break it."""
+    required, _ = _dependencies(subject, native.binary)
+    absent = (p for p in required if not _given(subject, p) and outside.supplies(p, name))
+    is_there = any(_copy_in(other, name, native.binary) for other in subject.neighbours)
+    if not is_there and (project := next(absent, None)):
+        metadata = subject.distribution.metadata
+        lines = metadata.requires if metadata else ()
+        wanted = next((r.specifier for r in lines if canonicalize_name(r.name) == project), "")
+        problem = _Problem(
+            Severity.ERROR,
+            f"comes with {project}, which is not installed",
+            "Loading it fails.",
+            shlex.join(["pip", "install", f"{project}{wanted}"]),
+        )
+    elif problem and is_there and not has_copy:
+        detail = "It loads only once the package that has the library is imported."
+        what = "is in a package that it does not require"
+        problem = _Problem(Severity.WARNING, what, detail, "import that package first")
+    elif problem and problem.severity == Severity.ERROR and not has_copy:
+        what = "is not in this environment or on this machine"
+        fix = f"install the package that has {name}, or add its folder to LD_LIBRARY_PATH"
+        problem = _Problem(Severity.ERROR, what, "Loading it fails.", fix)
+    if problem and not subject.is_opened(native):
+        return problem._replace(severity=Severity.NOTE)
+    return problem
 
 
 def _for_this_platform(distribution: Distribution, platforms: set[str]) -> list[Native]:
@@ -221,11 +256,11 @@ def _applies(requirement: Requirement, format: str, arch: str) -> bool:
     if requirement.marker is None:
         return True
     machine = _MACHINES.get((format, arch), arch)
-    host = _HOSTS[format] | {"platform_machine": machine, "extra": ""}
+    system = _HOSTS[format] | {"platform_machine": machine, "extra": ""}
     try:
         return any(
             requirement.marker.evaluate(
-                host | {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
+                system | {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
             )
             for minor in range(8, 20)
         )

@@ -35,7 +35,8 @@ def with_commands(
 ) -> list[Finding]:
     """The command must work as it is printed, so a wheel that repair would refuse gets none."""
     wheel = subject.distribution
-    if wheel.loose or wheel.unreadable or any(defect.fatal for defect in wheel.defects):
+    is_unsound = wheel.unreadable or any(defect.fatal for defect in wheel.defects)
+    if wheel.loose or wheel.installed or is_unsound:
         return [replace(finding, repairable=False) for finding in findings]
     options = ["-w", "fixed/", *(w for path in dependencies for w in ("--with", _argument(path)))]
     if out_of_sealing_reach(subject, findings):

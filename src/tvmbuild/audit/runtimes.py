@@ -61,6 +61,12 @@ def _runtimes() -> tuple[Runtime, ...]:
     )
 
 
+@cache
+def cxx_signs() -> frozenset[str]:
+    """The names that only a whole C++ runtime defines."""
+    return frozenset().union(*(runtime.signs for runtime in _runtimes() if "std" in runtime.owners))
+
+
 def embedded(binary: Binary, member: str) -> list[Runtime]:
     """Every C++ library exports inline copies of `std`; only a linked-in runtime has the signs."""
     names = {symbol.name for symbol in binary.exports}

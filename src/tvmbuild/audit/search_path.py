@@ -36,6 +36,12 @@ def _expand(paths: Sequence[str], native: Native) -> list[str]:
     ]
 
 
+def folders(native: Native, inherited: list[str]) -> tuple[list[str], list[str]]:
+    """The folders that it hands down to its dependencies, and those that are searched for them."""
+    rpath = list(dict.fromkeys(_expand(native.binary.rpath, native) + inherited))
+    return rpath, _expand(native.binary.runpath, native) if native.binary.runpath else rpath
+
+
 @dataclass
 class Resolution:
     unresolved: dict[tuple[str, str], list[str]] = field(default_factory=dict)
@@ -67,10 +73,9 @@ def resolve(distribution: Distribution, natives: Sequence[Native]) -> Resolution
         queue: list[tuple[Native, list[str]]] = [(root, [])]
         queued = {id(root)}
         for native, inherited in queue:
-            rpath = list(dict.fromkeys(_expand(native.binary.rpath, native) + inherited))
-            folders = _expand(native.binary.runpath, native) if native.binary.runpath else rpath
+            rpath, searched = folders(native, inherited)
             for name in native.binary.needed:
-                paths = list(_candidates(name, native, folders))
+                paths = list(candidates(name, native, searched))
                 library = next(
                     (n for p in paths for n in files.get(p, ()) if _can_load(native, n)), None
                 )
@@ -96,8 +101,8 @@ def _can_load(native: Native, library: Native) -> bool:
     )
 
 
-def _candidates(name: str, native: Native, folders: Sequence[str]) -> Iterator[str]:
+def candidates(name: str, native: Native, searched: Sequence[str]) -> Iterator[str]:
     if name.startswith("@rpath/") or (native.binary.format == "elf" and "/" not in name):
-        yield from (_normal(f"{folder}/{name.removeprefix('@rpath/')}") for folder in folders)
+        yield from (_normal(f"{folder}/{name.removeprefix('@rpath/')}") for folder in searched)
     else:
         yield from _expand([name], native)

@@ -3,9 +3,11 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from tvmbuild.abi import consumers
 from tvmbuild.abi.compatibility import Compatibility, assess
@@ -15,6 +17,7 @@ from tvmbuild.binary import Binary, Symbol
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
 from tvmbuild.dists.linkage import Linkage
 from tvmbuild.dists.load_sites import LoadSite, load_sites
+from tvmbuild.dists.machines import Target
 
 
 class Loading(NamedTuple):
@@ -23,13 +26,22 @@ class Loading(NamedTuple):
     """A clause that gives the evidence, such as "It is loaded RTLD_GLOBAL (x/__init__.py:75)"."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subject:
     distribution: Distribution
     neighbours: Sequence[Distribution] = ()
     """Everything in the same run, this distribution included."""
     runtime: Release | None = None
     """The tvm-ffi that it will run on, where that is known."""
+    target: Target | None = None
+    company: Sequence["Subject"] = field(default=(), repr=False)
+    """All that share its process, itself included. Empty unless they are judged together."""
+    judged: bool = True
+    """False for a dependency that is only there to supply the others."""
+
+    def __str__(self) -> str:
+        metadata = self.distribution.metadata
+        return f"{metadata.name} {metadata.version}" if metadata else self.distribution.artifact
 
     def finding(
         self,
@@ -42,11 +54,32 @@ class Subject:
         fix: str,
         evidence: Sequence[str] = (),
         repairable: bool = False,
+        related: Sequence["Subject"] = (),
     ) -> Finding:
         artifact = self.distribution.artifact
-        return Finding(
-            rule, severity, artifact, member, message, detail, fix, tuple(evidence), repairable
-        )
+        others = tuple(other.distribution.artifact for other in related)
+        facts = (tuple(evidence), repairable, others)
+        return Finding(rule, severity, artifact, member, message, detail, fix, *facts)
+
+    def requires(self, other: "Subject") -> bool:
+        """Whether Requires-Dist names it, under any marker."""
+        ours, theirs = self.distribution.metadata, other.distribution.metadata
+        if ours is None or theirs is None:
+            return False
+        return any(canonicalize_name(line.name) == theirs.name for line in ours.requires)
+
+    def import_name(self, native: Native) -> str:
+        """The package whose import brings this binary in."""
+        if self.distribution.loose:
+            return native.member
+        packages = {installed_path(name).partition("/")[0] for name in self.distribution.sources}
+        site = self.global_site(native)
+        # auditwheel grafts into a folder beside the package, named `<package>.libs`.
+        top = installed_path(site.member if site else native.member).partition("/")[0]
+        name = top.partition(".")[0]
+        if top in packages or name in packages or is_extension(native) or not packages:
+            return name
+        return min(packages).removesuffix(".py")
 
     def exporters(
         self, select: Callable[[Binary], list[Symbol]]
@@ -81,6 +114,11 @@ class Subject:
     def load_sites(self) -> list[LoadSite]:
         return load_sites(self.distribution.sources)
 
+    @cached_property
+    def global_sites(self) -> list[LoadSite]:
+        """Much cheaper than `load_sites`, since few modules mention RTLD_GLOBAL."""
+        return load_sites(self.distribution.sources, only_global=True)
+
     def loading(self, native: Native) -> Loading:
         """Whether the libraries that are loaded later can see this one's exports."""
         if native.binary.kind == "executable":
@@ -89,29 +127,62 @@ class Subject:
             )
         if self.distribution.loose:
             return Loading("unknown", "How it is loaded cannot be told from a loose file")
-        if site := self._global_site(native):
+        if site := self.global_site(native):
             return Loading("global", f"It is loaded RTLD_GLOBAL ({site})")
         for user in self._users(native):
-            if site := self._global_site(user):
+            if site := self.global_site(user):
                 account = f"It comes in with {user.member}, which is loaded RTLD_GLOBAL ({site})"
                 return Loading("global", account)
         if site := next((s for s in self.load_sites if s.names(native.member)), None):
             return Loading("local", f"It is loaded RTLD_LOCAL ({site})")
         if is_extension(native):
             return Loading("local", "It is an extension module, which Python loads RTLD_LOCAL")
-        members = [other.member for other in self.distribution.loadable()]
-        for site in self.load_sites:
-            if site.is_global and not site.sets_import_flags and not any(map(site.names, members)):
-                return Loading("unknown", f"It may be the library that {site} loads RTLD_GLOBAL")
+        if site := self.unexplained_site(native):
+            return Loading("unknown", f"It may be the library that {site} loads RTLD_GLOBAL")
         return Loading("unknown", "No Python source in the wheel loads it RTLD_GLOBAL")
 
-    def _global_site(self, native: Native) -> LoadSite | None:
-        for site in self.load_sites:
-            if site.is_global and (
-                is_extension(native) if site.sets_import_flags else site.names(native.member)
-            ):
+    def is_opened(self, native: Native) -> bool:
+        """Whether Python imports it or opens it by name, or does so with a binary that needs it."""
+        if native.binary.kind != "library":
+            return False
+        members = [library.member for library in (native, *self._users(native))]
+        return any(member in self._extensions for member in members) or any(
+            site.names(member) for site in self.load_sites for member in members
+        )
+
+    def global_site(self, native: Native) -> LoadSite | None:
+        """The call that opens this very library RTLD_GLOBAL."""
+        for site in self.global_sites:
+            if site.only_on not in (None, native.binary.format):
+                continue
+            if site.names(native.member):
                 return site
+            if site.sets_import_flags and native.member in self._extensions:
+                # If no extension is imported by name, a Python module may import any.
+                named = site.words.intersection(self._extensions.values())
+                if not named or self._extensions[native.member] in named:
+                    return site
         return None
+
+    def unexplained_site(self, native: Native) -> LoadSite | None:
+        """A global load of a name computed at run time, where no other is known to take place."""
+        sites = [
+            site
+            for site in self.global_sites
+            if not site.sets_import_flags and site.only_on in (None, native.binary.format)
+        ]
+        members = [other.member for other in self.distribution.loadable()]
+        if not sites or native.member in self._extensions:
+            return None
+        if any(site.names(member) for site in sites for member in members):
+            return None
+        return None if any(site.names(native.member) for site in self.load_sites) else sites[0]
+
+    @cached_property
+    def _extensions(self) -> dict[str, str]:
+        """The name of each extension module, by its member."""
+        members = (n.member for n in self.distribution.loadable() if is_extension(n))
+        return {member: posixpath.basename(member).partition(".")[0] for member in members}
 
     @cached_property
     def _needed_by(self) -> dict[str, list[Native]]:

@@ -72,7 +72,7 @@ def _read(span: Span, allowed: tuple[str, ...]) -> tuple[Binary, ...]:
 
         # Bitcode, COFF objects and import stubs are passed over: no loader ever sees them.
         return tuple(
-            replace(binary, part=name)
+            replace(binary, part=name, start=member.start)
             for name, member in archive.members(span)
             if member.head(4) in _MAGICS
             for binary in _read(member, ("elf", "macho"))

@@ -59,6 +59,8 @@ class Binary:
     byte_order: Literal["little", "big"]
     part: str | None = None
     """The architecture within a universal file, or the member within an archive."""
+    start: int = field(default=0, compare=False)
+    """Where an archive's member begins in the file."""
     soname: str | None = None
     """DT_SONAME, the install name on Mach-O, or the name in a PE export table."""
     needed: tuple[str, ...] = ()

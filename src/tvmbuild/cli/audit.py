@@ -2,8 +2,11 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 from tvmbuild.audit import Severity, audit
+from tvmbuild.dists import machines
+from tvmbuild.errors import UsageError
 from tvmbuild.report import json, text
 
 _FORMATS = {"text": text.write, "json": json.write}
@@ -12,9 +15,26 @@ _FORMATS = {"text": text.write, "json": json.write}
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "targets",
-        nargs="+",
+        nargs="*",
         metavar="TARGET",
         help="a wheel, a folder of wheels, a library, executable, .o or .a, or NAME==VERSION",
+    )
+    parser.add_argument(
+        "--together", action="store_true", help="also judge the targets as one process"
+    )
+    parser.add_argument(
+        "--env",
+        metavar="DIR",
+        help="judge an installed environment as one process, with any targets added to it",
+    )
+    parser.add_argument("--target", metavar="NAME", help="add a machine's rules, such as thor's")
+    parser.add_argument(
+        "--recipes",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="a folder with targets of your own, searched first",
     )
     parser.add_argument(
         "--with",
@@ -42,8 +62,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.env == "" or not (args.targets or args.env):
+        raise UsageError("there is nothing to audit", "name a TARGET, or a folder with --env DIR")
     result = audit(
-        args.targets, dependencies=args.dependencies, platform=args.platform, progress=_progress
+        args.targets,
+        dependencies=args.dependencies,
+        together=args.together,
+        environment=Path(args.env) if args.env else None,
+        target=None if args.target is None else machines.load(args.target, args.recipes),
+        platform=args.platform,
+        progress=_progress,
     )
     fail_on = Severity(args.fail_on)
     for failure in result.failures:

@@ -1,4 +1,4 @@
-"""A wheel or a loose file, as everything that judges it sees it."""
+"""A wheel, an installed package or a loose file, as everything that judges it sees it."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,7 +46,10 @@ class Member:
     name: str
     size: int
     digest: str
-    """As RECORD spells it: `sha256=...`, or with the algorithm that RECORD chose."""
+    """As RECORD spells it: `sha256=...`, or with the algorithm that RECORD chose.
+
+    For an installed package it is only what RECORD claims, and may be empty.
+    """
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,17 @@ class Distribution:
     defects: tuple[Defect, ...] = ()
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The members that could not be read, each with the reason."""
+    files: Mapping[str, Path] | None = field(default=None, repr=False)
+    """Where each member of an installed package lies. None for a wheel and for a loose file."""
+
+    @property
+    def installed(self) -> bool:
+        return self.files is not None
 
     @property
     def artifact(self) -> str:
+        if self.installed and self.metadata:
+            return f"{self.metadata.name} {self.metadata.version}"
         return self.path.name
 
     def loadable(self) -> Iterator[Native]:

@@ -66,8 +66,10 @@ class Linkage:
                     yield Import(user, symbol, linked)
 
     def _may_supply(self, library: Native, symbol: Symbol) -> bool:
-        tied_to = symbol.library and self._named.get(posixpath.basename(symbol.library), ())
-        return symbol.library is None or any(native is library for native in tied_to or ())
+        if symbol.library is None:
+            return True
+        tied_to = self._named.get(posixpath.basename(symbol.library), ())
+        return any(native is library for native in tied_to)
 
     def _scope(self, root: Native) -> dict[int, Native]:
         if id(root) not in self._scopes:

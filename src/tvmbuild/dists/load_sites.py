@@ -6,12 +6,16 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from tvmbuild.dists import conditions
 
 _LOADERS = {"CDLL", "PyDLL", "LoadLibrary", "dlopen", "load_library", "load_module"}
-_WORTH_PARSING = re.compile(rb"RTLD_(?:GLOBAL|LOCAL)|CDLL|LoadLibrary|dlopen|load_lib|load_module")
+_WORTH_PARSING = (b"RTLD_", b"CDLL", b"LoadLibrary", b"dlopen", b"load_lib", b"load_module")
 _MAX_SIZE = 2 << 20
 _SUFFIX = re.compile(r"\.(?:so|dylib|dll|pyd)(?:\.[\d.]*)?$")
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
@@ -22,13 +26,20 @@ class LoadSite:
     sets_import_flags: bool
     """`sys.setdlopenflags`, which governs the extension modules imported after it."""
     words: frozenset[str]
-    """Each string that can flow into the call, reduced to a library's stem."""
+    """Each string that can flow into the call, reduced to a library's stem. For import flags, the
+    names that are imported while they hold."""
+    only_on: str | None = None
+    """The binary format of the one system that the call is made on."""
 
     def __str__(self) -> str:
         return f"{self.member}:{self.line}"
 
     def names(self, library: str) -> bool:
-        return stem(library) in self.words
+        file = posixpath.basename(library)
+        return not self.sets_import_flags and (
+            stem(library) in self.words
+            or any("*" in word and fnmatchcase(file, word) for word in self.words)
+        )
 
 
 def stem(library: str) -> str:
@@ -36,16 +47,18 @@ def stem(library: str) -> str:
     return _SUFFIX.sub("", posixpath.basename(library)).removeprefix("lib")
 
 
-def load_sites(sources: Mapping[str, bytes]) -> list[LoadSite]:
+def load_sites(sources: Mapping[str, bytes], *, only_global: bool = False) -> list[LoadSite]:
     """The shallowest modules first, since those are the ones that an import runs."""
+    signs = (b"RTLD_GLOBAL",) if only_global else _WORTH_PARSING
     sites: list[LoadSite] = []
     for member in sorted(sources, key=lambda name: (name.count("/"), name)):
-        if _WORTH_PARSING.search(sources[member]) and (tree := _parse(sources[member])):
-            sites += sorted(_sites(member, tree, sources), key=lambda site: site.line)
-    return sites
+        source = sources[member]
+        if any(sign in source for sign in signs) and (tree := parse(source)):
+            sites += sorted(_Module(member, tree, sources).sites(), key=lambda site: site.line)
+    return [site for site in sites if site.is_global or not only_global]
 
 
-def _parse(source: bytes) -> ast.Module | None:
+def parse(source: bytes) -> ast.Module | None:
     if len(source) > _MAX_SIZE:
         return None
     try:
@@ -65,38 +78,151 @@ def _text(node: ast.AST) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
-def _sites(member: str, tree: ast.Module, sources: Mapping[str, bytes]) -> Iterator[LoadSite]:
-    values: dict[str, list[ast.AST]] = defaultdict(list)
-    calls = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call):
-            calls.append(node)
-        for target, value in _bindings(node):
-            for part in ast.walk(target):
-                if isinstance(part, ast.Name):
-                    values[part.id].append(value)
+def _word(text: str) -> str:
+    is_pattern = "*" in text and re.search(r"\.(?:so|dylib)", text)
+    return posixpath.basename(text) if is_pattern else stem(text).replace("*", "")
 
-    for call in calls:
-        function = _name(call.func) or ""
-        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-        # A project's own wrapper is known by the mode that it is given.
-        takes_mode = any((_name(a) or _text(a) or "").startswith("RTLD_") for a in arguments)
-        loads = function in _LOADERS or function.startswith(("load_lib", "setdlopenflags"))
-        if not loads and not (takes_mode and function not in ("getattr", "hasattr", "append")):
-            continue
-        reached = list(_reach(arguments, values))
+
+@dataclass
+class _Module:
+    member: str
+    tree: ast.Module
+    sources: Mapping[str, bytes]
+    parents: dict[ast.AST, ast.AST] = field(default_factory=dict)
+    calls: dict[str, list[ast.Call]] = field(default_factory=lambda: defaultdict(list))
+    values: dict[tuple[ast.AST, str], list[ast.AST]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    """What is assigned to each name, by the function or module that it belongs to."""
+
+    def __post_init__(self) -> None:
+        pending: list[tuple[ast.AST, ast.AST]] = [(self.tree, self.tree)]
+        shared: list[tuple[ast.AST, str]] = []
+        for node, scope in pending:
+            if isinstance(node, ast.Call):
+                self.calls[_name(node.func) or ""].append(node)
+            elif isinstance(node, ast.Global):
+                shared += [(scope, name) for name in node.names]
+            for target, value in _bindings(node):
+                for part in ast.walk(target):
+                    if isinstance(part, ast.Name):
+                        self.values[scope, part.id].append(value)
+            for child in ast.iter_child_nodes(node):
+                self.parents[child] = node
+                pending.append((child, node if isinstance(node, _Function) else scope))
+        for scope, name in shared:
+            self.values[self.tree, name] += self.values.pop((scope, name), [])
+
+    def sites(self) -> Iterator[LoadSite]:
+        for function, calls in list(self.calls.items()):
+            loads = function in _LOADERS or function.startswith(("load_lib", "setdlopenflags"))
+            for call in calls:
+                # A project's own wrapper is known by the mode that it is given.
+                given = (_name(a) or _text(a) or "" for a in _arguments(call))
+                takes_mode = any(word.startswith("RTLD_") for word in given)
+                is_wrapper = takes_mode and function not in ("getattr", "hasattr", "append")
+                if (loads or is_wrapper) and (site := self.site(call, function)):
+                    yield site
+
+    def site(self, call: ast.Call, function: str) -> LoadSite | None:
+        tests = list(self.tests_above(call))
+        if any(map(conditions.is_opt_in, tests)):
+            return None
+        reached = list(self.reach(_arguments(call)))
         words = {text for node in reached if (text := _text(node))}
-        # tvm-ffi's load_lib_module opens its library globally before it loads it as a module.
-        is_global = function == "load_lib_module" or "RTLD_GLOBAL" in {*map(_name, reached), *words}
-        if is_global and words <= {"RTLD_GLOBAL"}:
-            words = _words_of_finders(reached, member, sources)
-        yield LoadSite(
-            member,
-            call.lineno,
-            is_global,
-            function == "setdlopenflags",
-            frozenset(map(stem, words)),
-        )
+        is_global = "RTLD_GLOBAL" in {*map(_name, reached), *words}
+        sets_flags = function == "setdlopenflags"
+        if sets_flags:
+            words = self.imported_after(call)
+            if not words and self.scope(call) is not self.tree:
+                return None
+        elif is_global and words <= {"RTLD_GLOBAL"}:
+            words = self.words_of_finders(reached)
+        only_on = next(filter(None, map(conditions.system, tests)), None)
+        spelled = frozenset(words if sets_flags else map(_word, words))
+        return LoadSite(self.member, call.lineno, is_global, sets_flags, spelled, only_on)
+
+    def scope(self, node: ast.AST) -> ast.AST:
+        while node in self.parents:
+            node = self.parents[node]
+            if isinstance(node, _Function):
+                break
+        return node
+
+    def tests_above(self, node: ast.AST) -> Iterator[ast.expr]:
+        """The conditions that must be true for this node to run."""
+        while parent := self.parents.get(node):
+            if isinstance(parent, ast.If) and node in parent.body:
+                yield parent.test
+            node = parent
+
+    def reach(self, roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+        """These expressions, and whatever is assigned or passed to the names in them."""
+        pending, seen = list(roots), set()
+        while pending:
+            for node in ast.walk(pending.pop()):
+                yield node
+                if isinstance(node, ast.Name) and (key := (self.scope(node), node.id)) not in seen:
+                    seen.add(key)
+                    pending += self.origins(*key)
+
+    def origins(self, scope: ast.AST, name: str) -> list[ast.AST]:
+        found = list(self.values.get((scope, name), ()))
+        if not isinstance(scope, _Function):
+            return found
+        positional = [a.arg for a in (*scope.args.posonlyargs, *scope.args.args)]
+        named = [a.arg for a in scope.args.kwonlyargs]
+        if name not in positional and name not in named:
+            return found or self.origins(self.scope(scope), name)
+        defaults = [
+            *zip(reversed(positional), reversed(scope.args.defaults), strict=False),
+            *zip(named, scope.args.kw_defaults, strict=True),
+        ]
+        found += [value for key, value in defaults if key == name and value]
+        given = positional[positional[:1] in (["self"], ["cls"]) :]
+        for call in self.calls.get(scope.name, ()):
+            found += [value for key, value in zip(given, call.args, strict=False) if key == name]
+            found += [keyword.value for keyword in call.keywords if keyword.arg == name]
+        return found
+
+    def imported_after(self, call: ast.Call) -> set[str]:
+        """Up to the call that restores the flags, or under the function that sets them."""
+        scope = self.scope(call)
+        later = (c.lineno for c in self.calls["setdlopenflags"] if self.scope(c) is scope)
+        end = min((line for line in later if line > call.lineno), default=1 << 62)
+        nodes = [n for n in ast.walk(scope) if call.lineno < getattr(n, "lineno", 0) < end]
+        for use in self.calls.get(scope.name, ()) if isinstance(scope, _Function) else ():
+            holder = self.parents[self.parents[use]]
+            if isinstance(holder, ast.With):
+                nodes += ast.walk(holder)
+            elif holder is self.tree and end == 1 << 62:
+                nodes += [n for n in ast.walk(holder) if getattr(n, "lineno", 0) > use.lineno]
+        names: list[str | None] = []
+        for node in nodes:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names += [getattr(node, "module", None), *(alias.name for alias in node.names)]
+            elif isinstance(node, ast.Call) and _name(node.func) in ("import_module", "__import__"):
+                names += [_text(argument) or "*" for argument in node.args[:1]]
+        return {name.rpartition(".")[2] for name in names if name}
+
+    def words_of_finders(self, reached: list[ast.AST]) -> set[str]:
+        """For `CDLL(libinfo.find_lib_path()[0])`: the file names that the finder mentions."""
+        words: set[str] = set()
+        for call in reached:
+            if not isinstance(call, ast.Call):
+                continue
+            module = _name(call.func.value) if isinstance(call.func, ast.Attribute) else None
+            home = posixpath.join(posixpath.dirname(self.member), f"{module}.py")
+            tree = parse(self.sources.get(home, b"")) if module else self.tree
+            for function in tree.body if tree else ():
+                if isinstance(function, ast.FunctionDef) and function.name == _name(call.func):
+                    texts = filter(None, map(_text, ast.walk(function)))
+                    words.update(text for text in texts if _SUFFIX.search(text))
+        return words
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def _bindings(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
@@ -106,32 +232,3 @@ def _bindings(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         yield node.target, node.value
     elif isinstance(node, ast.For | ast.comprehension):
         yield node.target, node.iter
-
-
-def _reach(roots: Iterable[ast.AST], values: Mapping[str, list[ast.AST]]) -> Iterator[ast.AST]:
-    """These expressions, and whatever is assigned to the names in them, anywhere in the module."""
-    pending, seen = list(roots), set()
-    while pending:
-        for node in ast.walk(pending.pop()):
-            yield node
-            if isinstance(node, ast.Name) and node.id not in seen:
-                seen.add(node.id)
-                pending += values.get(node.id, ())
-
-
-def _words_of_finders(
-    reached: list[ast.AST], member: str, sources: Mapping[str, bytes]
-) -> set[str]:
-    """For `CDLL(libinfo.find_lib_path()[0])`: the file names that the finder mentions."""
-    words: set[str] = set()
-    for call in reached:
-        if not isinstance(call, ast.Call):
-            continue
-        module = _name(call.func.value) if isinstance(call.func, ast.Attribute) else None
-        home = posixpath.join(posixpath.dirname(member), f"{module}.py") if module else member
-        tree = _parse(sources.get(home, b""))
-        for function in tree.body if tree else ():
-            if isinstance(function, ast.FunctionDef) and function.name == _name(call.func):
-                texts = filter(None, map(_text, ast.walk(function)))
-                words.update(text for text in texts if _SUFFIX.search(text))
-    return words

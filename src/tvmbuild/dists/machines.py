@@ -1,18 +1,21 @@
 """A target, the machine that wheels are built and audited for; and the folders that hold them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from tvmbuild import documents
 from tvmbuild.documents import Table
 from tvmbuild.errors import ConfigError, UsageError
 
+_OLD_POLICIES = ("manylinux2014", "manylinux2010", "manylinux1")
 
-class Target(Table):
+
+class Target(Table, frozen=True):
     schema: Literal[1]
     arch: Literal["x86_64", "aarch64"]
     policy: Annotated[str, Meta(pattern=r"^manylinux_2_\d+$")]
@@ -45,6 +48,16 @@ class Target(Table):
     @property
     def glibc_version(self) -> tuple[int, int]:
         return 2, int(re.split(r"[._]", self.glibc or self.policy)[-1])
+
+    def tags(self, platforms: Sequence[str] = ()) -> Iterator[Tag]:
+        """What an installer there accepts, the best first; or what it would on these platforms."""
+        minors = range(self.glibc_version[1], 4, -1)
+        names = (*(f"manylinux_2_{minor}" for minor in minors), *_OLD_POLICIES, "linux")
+        platforms = platforms or [f"{name}_{self.arch}" for name in names]
+        for python in self.python:
+            version, interpreter = (3, int(python[2:])), "cp" + python.replace(".", "")
+            yield from cpython_tags(version, [interpreter], platforms)
+            yield from compatible_tags(version, interpreter, platforms)
 
 
 def normal(name: str) -> str:

@@ -16,7 +16,7 @@ RECORD_NAME = "tvmbuild-provenance.json"
 SBOM_NAME = "sboms/tvmbuild.cdx.json"
 
 
-class Provenance(Table):
+class Provenance(Table, frozen=True):
     schema: Literal[1]
     tool: str
     stack: Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\]*$")]

@@ -8,6 +8,7 @@ from pathlib import Path
 from tvmbuild import binary
 from tvmbuild.dists.distribution import Distribution, Probe
 from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.machines import Target
 from tvmbuild.dists.wheel import read_wheel
 from tvmbuild.errors import FetchError, InputError, UsageError
 
@@ -15,8 +16,12 @@ _NAME = r"[A-Za-z0-9][\w.-]*"
 _PIN = re.compile(rf"\s*({_NAME})\s*==\s*(v?\d[\w.!+-]*)\s*", re.ASCII)
 
 
-def locate(target: str | Path, platform: str | None = None) -> list[Path]:
-    """The files that a target stands for. A pin is downloaded, for `platform` or this machine."""
+def locate(
+    target: str | Path, platform: str | None = None, machine: Target | None = None
+) -> list[Path]:
+    """The files that a target stands for. A pin is downloaded, for `platform`, `machine` or
+    this machine.
+    """
     path = Path(target)
     if not str(target):
         raise UsageError("a target is an empty string")
@@ -28,7 +33,7 @@ def locate(target: str | Path, platform: str | None = None) -> list[Path]:
     if path.exists():
         return [path]
     if pin := _PIN.fullmatch(str(target)):
-        return [_download(pin[1], pin[2], platform)]
+        return [_download(pin[1], pin[2], platform, machine)]
     is_project = re.fullmatch(rf"{_NAME}(\s*[<>~!=].*)?", str(target)) and not re.search(
         r"\.(whl|so|dylib|dll|a|o)\b", str(target)
     )
@@ -48,7 +53,7 @@ def read(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
     return read_wheel(path, probes) if is_wheel else read_loose(path, probes)
 
 
-def _download(project: str, version: str, platform: str | None) -> Path:
+def _download(project: str, version: str, platform: str | None, machine: Target | None) -> Path:
     from packaging.requirements import InvalidRequirement, Requirement
 
     from tvmbuild.dists.index import Index
@@ -63,6 +68,8 @@ def _download(project: str, version: str, platform: str | None) -> Path:
         tags = (
             [tag for tag in offered if fnmatch(tag.platform, f"*{platform}*")] if platform else None
         )
+        if machine and not platform:
+            tags, platform = list(machine.tags()), f"{machine.arch} Linux"
         try:
             wheel = index.best_wheel(requirement, tags)
         except FetchError:

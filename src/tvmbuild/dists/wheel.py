@@ -27,11 +27,11 @@ from tvmbuild.dists.distribution import (
 from tvmbuild.errors import InputError
 
 MAX_SOURCES_SIZE = 1 << 30
+LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 
 _IN_MEMORY = 16 << 20
 _WORTH_A_THREAD = 1 << 20
 _THREADS = 2
-_LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 _LINKER_SCRIPT = re.compile(rb"^\s*(?:INPUT|GROUP)\s*\(", re.MULTILINE)
 
 
@@ -90,6 +90,11 @@ def read_member(path: Path, name: str) -> bytes:
             return archive.read(entry)
         except CorruptMemberError as error:
             raise InputError(f"cannot read {name} in {path}: {error}") from None
+
+
+def is_impostor(name: str, head: bytes) -> bool:
+    """Whether a file that is no binary is named as a library. A linker script may be."""
+    return bool(LIBRARY_NAME.search(name)) and not _LINKER_SCRIPT.search(head[: binary.HEAD_SIZE])
 
 
 def _read_dist_info(
@@ -165,7 +170,7 @@ def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Pro
     while len(head) < binary.HEAD_SIZE and (chunk := next(rest, None)) is not None:
         head += chunk
     if binary.is_binary(head):
-        with _image(chain([head], rest), entry.file_size) as image:
+        with inflated(chain([head], rest), entry.file_size) as image:
             try:
                 scanned.natives = read_natives(entry.filename, image, probes)
             except binary.MalformedError as error:
@@ -175,8 +180,7 @@ def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Pro
     else:
         for _ in rest:
             pass
-        if _LIBRARY_NAME.search(entry.filename):
-            scanned.impostor = not _LINKER_SCRIPT.search(head[: binary.HEAD_SIZE])
+        scanned.impostor = is_impostor(entry.filename, head)
     spelled = dist_info.spell_digest(algorithm, digest.digest())
     scanned.member = Member(entry.filename, entry.file_size, spelled)
     return scanned
@@ -192,7 +196,7 @@ def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 @contextmanager
-def _image(chunks: Iterable[bytes], size: int) -> Iterator[binary.Image]:
+def inflated(chunks: Iterable[bytes], size: int) -> Iterator[binary.Image]:
     """A large binary is spooled to a nameless file and mapped: only the pages read cost memory."""
     if size <= _IN_MEMORY:
         yield b"".join(chunks)

@@ -18,7 +18,7 @@ class RefusalError(TvmbuildError):
     """The wheel needs a repair that cannot be made soundly, so none is written."""
 
 
-class Sealed(Table):
+class Sealed(Table, frozen=True):
     member: str
     hidden: dict[str, int]
     """How many exports were hidden, by where they came from."""
@@ -29,13 +29,13 @@ class Sealed(Table):
     no_delete: bool = False
 
 
-class Pinned(Table):
+class Pinned(Table, frozen=True):
     before: str | None
     """None where the wheel named no tvm-ffi."""
     after: str
 
 
-class Grafted(Table):
+class Grafted(Table, frozen=True):
     tool: str
     added: tuple[str, ...]
     changed: tuple[str, ...]
@@ -43,7 +43,7 @@ class Grafted(Table):
     platforms_after: tuple[str, ...]
 
 
-class Changes(Table):
+class Changes(Table, frozen=True):
     tool: str
     original: str
     original_sha256: str
@@ -54,7 +54,7 @@ class Changes(Table):
     """Within `.dist-info`: the records that are true of the original only, and where they went."""
 
 
-class Record(Table):
+class Record(Table, frozen=True):
     schema: Literal[1]
     repairs: tuple[Changes, ...]
     """The oldest first."""

@@ -15,7 +15,8 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from tvmbuild.binary import MalformedError, Span
+from tvmbuild.binary import MalformedError
+from tvmbuild.binary.span import Span
 
 _STV_HIDDEN, _STV_PROTECTED, _STV_MASK = 2, 3, 3
 _DT_NULL, _DT_RELACOUNT, _DT_RELCOUNT, _DT_FLAGS_1 = 0, 0x6FFF_FFF9, 0x6FFF_FFFA, 0x6FFF_FFFB

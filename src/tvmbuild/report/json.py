@@ -45,5 +45,6 @@ def _finding(finding: Finding, verbose: bool) -> dict[str, object]:
         "examples": list(dict.fromkeys(map(demangle, finding.evidence[:_EXAMPLES]))),
         "fix": finding.fix,
         "repairable": finding.repairable,
+        "related": finding.related,
     }
     return fields | {"evidence": finding.evidence} if verbose else fields

@@ -25,7 +25,11 @@ def printable(text: str) -> str:
 
 
 def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
-    lines = [line for artifact in result.artifacts for line in _artifact(artifact, verbose)]
+    # Most of an environment is of no interest, and what breaks it belongs nearest the prompt.
+    installed = [a for a in result.artifacts if a.installed and (a.findings or verbose)]
+    installed.sort(key=lambda a: max((f.severity.rank for f in a.findings), default=-1))
+    shown = (*installed, *(artifact for artifact in result.artifacts if not artifact.installed))
+    lines = [line for artifact in shown for line in _artifact(artifact, verbose)]
     _draw([*lines, _summary(result, fail_on)], stream)
 
 
@@ -41,8 +45,11 @@ def _artifact(artifact: Artifact, verbose: bool) -> Iterator[_Line]:
     findings = counted(len(artifact.findings), "finding") if artifact.findings else "no findings"
     yield [("auditing ", ""), (artifact.name, "bold"), (f": {binaries}, {findings}", "")]
     for finding in artifact.findings:
-        yield []
-        yield from _finding(finding, verbose)
+        lines = list(_finding(finding, verbose))
+        if artifact.installed and finding.severity == Severity.NOTE and not verbose:
+            yield lines[0]
+        else:
+            yield from ([], *lines)
     if artifact.findings:
         yield []
 

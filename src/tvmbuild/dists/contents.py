@@ -1,0 +1,64 @@
+"""A member's bytes after the one pass over its distribution, wherever the distribution lies."""
+
+import mmap
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tvmbuild import storage
+from tvmbuild.binary import Image
+from tvmbuild.dists import dist_info
+from tvmbuild.dists.archive import Archive, CorruptMemberError
+from tvmbuild.dists.distribution import Distribution
+from tvmbuild.dists.wheel import inflated
+from tvmbuild.errors import InputError
+
+
+def read(distribution: Distribution, names: Collection[str]) -> dict[str, bytes]:
+    """Small members, such as headers."""
+    if distribution.files is not None:
+        return {name: read_file(distribution.files[name]) for name in names}
+    found = {}
+    with Archive(distribution.path) as archive:
+        for entry in archive.entries:
+            if entry.filename in names:
+                try:
+                    found[entry.filename] = archive.read(entry)
+                except CorruptMemberError as error:
+                    raise InputError(
+                        f"cannot read {entry.filename} in {distribution.path}: {error}"
+                    ) from None
+    return found
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextmanager
+def image(distribution: Distribution, member: str) -> Iterator[Image]:
+    """A binary that has been read once already."""
+    with ExitStack() as stack:
+        if path := _on_disk(distribution, member):
+            file = stack.enter_context(path.open("rb"))
+            yield stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        else:
+            archive = stack.enter_context(Archive(distribution.path))
+            entry = next(e for e in reversed(archive.entries) if e.filename == member)
+            yield stack.enter_context(inflated(archive.chunks(entry), entry.file_size))
+
+
+def digest(distribution: Distribution, member: str) -> str:
+    """Of the bytes that are there. An installed RECORD tells only what was there once."""
+    if path := _on_disk(distribution, member):
+        return dist_info.spell_digest("sha256", bytes.fromhex(storage.sha256_of(path)))
+    return distribution.members[member].digest
+
+
+def _on_disk(distribution: Distribution, member: str) -> Path | None:
+    if distribution.loose:
+        return distribution.path
+    return None if distribution.files is None else distribution.files[member]

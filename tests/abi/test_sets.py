@@ -1,0 +1,31 @@
+"""tvm-ffi in a set: the release that is present, and two copies of its inline code."""
+
+import pytest
+
+from tests.audit.packages import install, of_rule, package
+from tvmbuild.audit import audit
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_the_runtime_of_the_set_is_judged(wheel, ffi_wheel, tmp_path, installed):
+    def mismatches(release):
+        wheels = [wheel("0.1.11", ">=0.1.11"), ffi_wheel(release)]
+        if installed:
+            install(tmp_path / release, *wheels)
+            return of_rule(audit(environment=tmp_path / release), "ffi-mismatch")
+        return of_rule(audit(wheels, together=True), "ffi-mismatch")
+
+    (finding,) = mismatches("0.1.16")
+    assert finding.severity == "error"
+    assert finding.fix.startswith("pip install 'apache-tvm-ffi>=0.1.11,<0.1.13")
+    assert mismatches("0.1.11") == []
+
+
+@pytest.mark.parametrize(("headers", "expected"), [("0.1.7", ["error"]), ("0.1.11", [])])
+def test_inline_copies_differ_where_their_layouts_do(library, tmp_path, headers, expected):
+    one = package(tmp_path, "one", library(headers), mode="os.RTLD_GLOBAL")
+    two = package(tmp_path, "two", library("0.1.11"))
+    found = of_rule(audit([one, two], together=True), "symbol-collision")
+
+    assert [finding.severity for finding in found] == expected
+    assert all("Deleter_" in name for finding in found for name in finding.evidence)

@@ -1,0 +1,129 @@
+"""Needs CUDA 13's nvcc on PATH; cuobjdump, the oracle, is used where it is there too."""
+
+import re
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+
+from tests.audit.packages import of_rule
+from tests.compiling import SOURCES
+from tests.wheels import make_wheel
+from tvmbuild.audit import audit
+from tvmbuild.binary import fatbin
+from tvmbuild.binary.fatbin import Code, GpuCode
+from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.machines import Target
+
+SM_110 = Target(1, "x86_64", "manylinux_2_39", ("3.12",), (), gpu="sm_110")
+needs_cuobjdump = pytest.mark.skipif(not shutil.which("cuobjdump"), reason="no cuobjdump on PATH")
+
+
+@pytest.fixture(scope="session")
+def nvcc(tmp_path_factory):
+    if not shutil.which("nvcc"):
+        pytest.skip("no nvcc on PATH")
+
+    @cache
+    def of(name, *arguments):
+        path = tmp_path_factory.mktemp("cuda") / name
+        subprocess.run(["nvcc", "-Xcompiler=-fPIC", *arguments, "-o", path], check=True)
+        return path
+
+    return of
+
+
+def kernel(nvcc, *codes):
+    flags = (f"-gencode=arch=compute_{code.partition('_')[2]},code={code}" for code in codes)
+    return nvcc("kernel.o", "-c", "-Xfatbin=-compress-all", *flags, SOURCES / "kernel.cu")
+
+
+def library(nvcc, name, code):
+    return nvcc(name, "-shared", "-cudart=none", kernel(nvcc, code))
+
+
+def judged(path):
+    return of_rule(audit([path], target=SM_110), "cuda-arch")
+
+
+def listed(path):
+    """Our reading and cuobjdump's, which does not mark a cubin as specific to a family."""
+    natives = read_loose(path, [fatbin.probe]).natives
+    codes = {c for n in natives if (g := n.found(GpuCode)) for own in g.fatbins for c in own}
+    ours = {(c.kind, f"{c.arch}{c.variant.strip('f' * (c.kind == 'cubin'))}") for c in codes}
+    command = ["cuobjdump", "--list-elf", "--list-ptx", path]
+    text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return ours, {(kind, arch) for arch, kind in re.findall(r"\.sm_(\w+)\.(cubin|ptx)", text)}
+
+
+@pytest.mark.parametrize(
+    ("code", "gpu", "runs"),
+    [
+        (Code("cubin", 110), 110, True),
+        (Code("cubin", 90), 110, False),
+        (Code("cubin", 120), 110, False),
+        (Code("cubin", 80), 86, True),
+        (Code("cubin", 80), 87, False),
+        (Code("cubin", 100, "a"), 103, False),
+        (Code("ptx", 90), 110, True),
+        (Code("ptx", 90, "a"), 110, False),
+        (Code("ptx", 100, "f"), 103, True),
+        (Code("ptx", 100, "f"), 110, False),
+        (Code("ptx", 120), 110, False),
+        (Code("lto", 110), 110, False),
+    ],
+)
+def test_what_a_gpu_runs(code, gpu, runs):
+    assert code.runs_on(gpu) == runs
+
+
+@needs_cuobjdump
+def test_compressed_fatbins_agree_with_cuobjdump(nvcc):
+    ours, theirs = listed(kernel(nvcc, "sm_90a", "compute_90a", "compute_100f", "sm_110"))
+
+    assert ours == theirs == {("cubin", "90a"), ("ptx", "90a"), ("ptx", "100f"), ("cubin", "110")}
+
+
+def test_a_library_an_archive_and_a_stripped_library(nvcc, compiler, tmp_path):
+    old = library(nvcc, "libold.so", "sm_90")
+    compiler.run("llvm-ar", "rc", tmp_path / "old.a", kernel(nvcc, "sm_90"))
+    compiler.run("llvm-objcopy", "--strip-sections", old, tmp_path / "bare.so")
+
+    for path in (old, tmp_path / "old.a", tmp_path / "bare.so"):
+        (finding,) = judged(path)
+        assert finding.severity == "error"
+        assert "is for sm_90." in finding.detail
+    assert judged(library(nvcc, "libnew.so", "compute_90")) == []
+    assert of_rule(audit([old]), "cuda-arch") == []
+
+
+def test_one_of_several_builds_is_enough(nvcc, tmp_path):
+    old, new = library(nvcc, "libold.so", "sm_90"), library(nvcc, "libnew.so", "compute_90")
+
+    assert judged(make_wheel(tmp_path, {"a.so": old, "b.so": new})) == []
+    assert judged(make_wheel(tmp_path, {"a.so": old, "b.so": old}))[0].count == 2
+
+
+def test_some_kernels_only(nvcc, compiler, tmp_path):
+    objects = kernel(nvcc, "sm_90"), kernel(nvcc, "compute_90")
+    compiler.run("llvm-ar", "qc", tmp_path / "mixed.a", *objects)
+    (finding,) = judged(tmp_path / "mixed.a")
+
+    assert finding.severity == "warning"
+    assert "1 of 2 fatbins" in finding.message
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_110"])
+def test_a_bare_cubin(nvcc, arch):
+    cubin = nvcc("kernel.cubin", "-cubin", f"-arch={arch}", SOURCES / "kernel.cu")
+
+    assert len(judged(cubin)) == (arch != "sm_110")
+
+
+def test_a_corrupt_fatbin_does_not_pass(nvcc, tmp_path):
+    content = bytearray(library(nvcc, "libnew.so", "compute_90").read_bytes())
+    content[content.index(b"\x50\xed\x55\xba") + 13] = 1
+    (tmp_path / "broken.so").write_bytes(content)
+
+    assert "fatbin" in audit([tmp_path / "broken.so"], target=SM_110).failures[0].message

@@ -1,0 +1,65 @@
+"""`platform-tag` and `cuda-arch` on published wheels, with auditwheel and cuobjdump as oracles."""
+
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.audit.packages import of_rule
+from tests.audit.test_cuda import listed, needs_cuobjdump
+from tests.audit.test_published import download
+from tvmbuild.audit import audit, manylinux
+from tvmbuild.dists import machines
+from tvmbuild.dists.wheel import read_wheel
+
+pytestmark = pytest.mark.real
+
+TFLITE = "tflite_runtime-2.12.0-cp38-cp38-manylinux2014_aarch64.whl"
+BITSANDBYTES = "bitsandbytes-0.46.1-py3-none-manylinux_2_24_aarch64.whl"
+
+
+def test_a_tag_that_promises_too_much():
+    (finding,) = of_rule(audit([download(TFLITE)]), "platform-tag")
+
+    assert finding.severity == "error"
+    assert "GLIBC_2.34" in finding.message
+
+
+@pytest.mark.parametrize(
+    "filename",
+    [
+        TFLITE,
+        "cryptography-51.0.1-cp311-abi3-manylinux_2_34_x86_64.whl",
+        "pyzmq-27.3.0-cp311-cp311-manylinux_2_26_x86_64.manylinux_2_28_x86_64.whl",
+        "tokenizers-1.0.0-cp311-abi3-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
+        "apache_tvm_ffi-0.1.11-cp311-cp311-manylinux_2_24_x86_64.manylinux_2_28_x86_64.whl",
+    ],
+)
+def test_the_oldest_tag_is_auditwheels(filename):
+    wheel = download(filename)
+    command = [sys.executable, "-m", "auditwheel", "show", wheel]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    binaries = [native.binary for native in read_wheel(wheel).loadable()]
+
+    theirs = re.findall(r'"(manylinux_\w+)"', shown)[0]
+    assert manylinux.oldest_for(binaries, binaries[0].arch) == theirs
+
+
+def test_no_code_for_thor():
+    (finding,) = of_rule(audit([download(BITSANDBYTES)], target=machines.load("thor")), "cuda-arch")
+
+    assert (finding.severity, finding.count) == ("error", 10)
+
+
+@needs_cuobjdump
+def test_fatbins_agree_with_cuobjdump(tmp_path):
+    with zipfile.ZipFile(download(BITSANDBYTES)) as archive:
+        names = [name for name in archive.namelist() if re.search(r"_cuda\d+\.so$", name)]
+        archive.extractall(tmp_path, names)
+
+    assert len(names) == 10
+    for name in names:
+        ours, theirs = listed(tmp_path / name)
+        assert ours == theirs != set()
