@@ -14,6 +14,7 @@ import pytest
 
 from tests.rebuild.conftest import HERE
 from tvmbuild import storage
+from tvmbuild.audit import audit
 from tvmbuild.dists.writer import rewrite_wheel
 
 HOSTILE_HOST = {
@@ -189,3 +190,23 @@ def test_moving_the_pin_warns_before_any_compile(project):
     assert re.search(r"warning: moved: \[layout\] .*ErrorBuilder", err)
     assert stack.read_text() == before.replace("0.1.11", "0.1.16")
     assert "apache_tvm_ffi-0.1.16.tar.gz" in stack.with_name("moved.linux-x86_64.lock").read_text()
+
+
+@pytest.mark.parametrize(
+    ("member", "old", "new", "message"),
+    [
+        ("probe/libprobe.so", b"not LLVM assembly", b"NOT LLVM assembly", "binaries are not those"),
+        ("INFO/METADATA", b"ffi==0.1.11", b"ffi<=0.1.11", "does not pin the recorded tvm-ffi"),
+        ("INFO/tvmbuild-provenance.json", b'"LLVM": "', b'"other": "', "LLVM is linked in, but"),
+        ("INFO/tvmbuild-provenance.json", b'ffi": "0.1.11', b'ffi": "0.1.7', "its headers were"),
+        ("INFO/tvmbuild-provenance.json", b"{", b"[", "is not a JSON object"),
+        ("INFO/sboms/tvmbuild.cdx.json", b'"23.1.1"', b'"19.1.7"', "name different components"),
+    ],
+)
+def test_the_audit_does_not_trust_the_record(sealed, tmp_path, member, old, new, message):
+    wheel, member = probe_wheel(sealed), member.replace("INFO", "probe-1.0+tvmbuild.dist-info")
+    content = zipfile.Path(wheel, member).read_bytes()
+    rewrite_wheel(wheel, tmp_path / wheel.name, {member: content.replace(old, new)})
+    errors = [f.message for f in audit([tmp_path]).findings if f.severity == "error"]
+
+    assert any(message in error for error in errors), errors

@@ -2,8 +2,8 @@
 
 import fnmatch
 import importlib.metadata
-import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tvmbuild.dists import dist_info, provenance
+from tvmbuild.dists import dist_info, metadata, provenance
 from tvmbuild.dists.provenance import Provenance
 from tvmbuild.dists.wheel import read_member, read_wheel
 from tvmbuild.dists.writer import rewrite_wheel
@@ -24,7 +24,7 @@ from tvmbuild.rebuild.steps import Progress, Step
 from tvmbuild.rebuild.workspace import Workspace
 
 
-class Recorded(Table):
+class Recorded(Table, frozen=True):
     """The `build` part of a provenance record: enough to build the wheel again."""
 
     machine: Machine
@@ -60,9 +60,11 @@ def finish(
         contains={component["name"]: component["version"] for component in contained},
         build=msgspec.to_builtins(recorded),
     )
-    metadata = read_member(tagged, f"{info}/METADATA").decode()
+    fields = metadata.with_version(read_member(tagged, f"{info}/METADATA"), version)
+    if job is not ffi:
+        fields = _pinned(fields, wheel.metadata.requires, job.ffi)
     put = {
-        f"{info}/METADATA": edit_metadata(metadata, version, None if job is ffi else job.ffi),
+        f"{info}/METADATA": fields,
         f"{info}/{provenance.RECORD_NAME}": provenance.encode(record),
         f"{info}/{provenance.SBOM_NAME}": sbom.document(name, version, tool_version(), contained),
     }
@@ -95,30 +97,12 @@ def check_contents(path: Path, job: Job) -> None:
                 )
 
 
-def edit_metadata(text: str, version: str, ffi: str | None) -> bytes:
-    """Set the version, and require exactly the tvm-ffi release `ffi`, keeping extras."""
-    head, separator, body = text.replace("\r\n", "\n").partition("\n\n")
-    lines, extras = [], set[str]()
-    for line in re.split(r"\n(?![ \t])", head.rstrip("\n")):
-        field, _, value = line.partition(":")
-        if field.lower() == "version":
-            line = f"Version: {version}"
-        elif ffi and field.lower() == "requires-dist":
-            requirement = Requirement(" ".join(value.split()))
-            if canonicalize_name(requirement.name) == FFI_DISTRIBUTION:
-                if requirement.marker is None:
-                    extras |= requirement.extras
-                    continue
-                line = f"{field}: {_pin(ffi, requirement.extras)}; {requirement.marker}"
-        lines.append(line)
-    if ffi:
-        lines.append(f"Requires-Dist: {_pin(ffi, extras)}")
-    return ("\n".join(lines) + (separator or "\n") + body).encode()
-
-
-def _pin(ffi: str, extras: set[str]) -> str:
-    brackets = f"[{','.join(sorted(extras))}]" if extras else ""
-    return f"{FFI_DISTRIBUTION}{brackets}=={ffi}"
+def _pinned(content: bytes, requires: Iterable[Requirement], ffi: str) -> bytes:
+    """Require exactly this tvm-ffi, whatever the source allows and even if it forgot to say."""
+    content = metadata.with_specifier(content, FFI_DISTRIBUTION, lambda _: f"=={ffi}")
+    if any(canonicalize_name(r.name) == FFI_DISTRIBUTION and not r.marker for r in requires):
+        return content
+    return metadata.with_requirement(content, f"{FFI_DISTRIBUTION}=={ffi}")
 
 
 def _run_auditwheel(raw: Path, job: Job, workspace: Workspace, step: Step) -> Path:

@@ -1,15 +1,26 @@
 """The audit that stands between a build and the output folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from tvmbuild.audit import Result, Severity, audit
+from tvmbuild.rebuild.jobs import Plan
 
 # Stricter than the audit's default: in a wheel that we built, a warning is ours to fix.
 FAIL_ON = Severity.WARNING
 
 
-def audit_wheel(wheel: Path, ffi_wheel: Path | None) -> Result:
-    return audit([wheel], dependencies=[ffi_wheel] if ffi_wheel else [])
+def audit_wheel(name: str, wheel: Path, earlier: Mapping[str, Path], plan: Plan) -> Result:
+    """Judge a wheel with each set of the `earlier` ones that it may share a process with.
+
+    Wheels go by distribution name. The result is that of the first set that fails, if any does.
+    """
+    groups = [group for group in plan.together if name in group] or [tuple(earlier)]
+    for company in sorted({tuple(earlier[n] for n in group if n in earlier) for group in groups}):
+        result = audit([*company, wheel], together=True)
+        if not passes(result):
+            break
+    return result
 
 
 def passes(result: Result) -> bool:

@@ -24,13 +24,13 @@ from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack
 _Lock = TypeVar("_Lock", StackLock, TargetLock)
 
 
-class Patch(Table):
+class Patch(Table, frozen=True):
     name: str
     sha256: Sha256
     text: str
 
 
-class Machine(Table):
+class Machine(Table, frozen=True):
     """A target with its locked toolchain, for one Python."""
 
     name: Name
@@ -40,7 +40,7 @@ class Machine(Table):
     interpreter: CondaPackages
 
 
-class Job(Table):
+class Job(Table, frozen=True):
     name: Name
     recipe: Recipe
     ffi: Name
@@ -127,7 +127,9 @@ def read_patches(folder: Path, recipe: Recipe) -> tuple[Patch, ...]:
 
 
 def _together(catalog: Catalog, stack: Stack) -> tuple[tuple[str, ...], ...]:
-    groups = [[FFI_RECIPE, *group] for group in stack.together]
+    grouped = {FFI_RECIPE, *(normal(name) for group in stack.together for name in group)}
+    alone = [(name,) for name in stack.order if stack.together and name not in grouped]
+    groups = [[FFI_RECIPE, *group] for group in (*stack.together, *alone)]
     return tuple(
         tuple(sorted({canonicalize_name(catalog.recipe(name).wheel.name) for name in group}))
         for group in groups

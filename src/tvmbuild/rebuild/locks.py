@@ -19,7 +19,7 @@ Wheels = dict[FileName, Sha256]
 CondaPackages = dict[CondaPath, Sha256]
 
 
-class RecipeLock(Table):
+class RecipeLock(Table, frozen=True):
     inputs: Sha256
     """What the entry was resolved from; when that changes, the entry is stale."""
     source: dict[FileName, Sha256] = {}
@@ -29,12 +29,12 @@ class RecipeLock(Table):
     """By Python version."""
 
 
-class StackLock(Table):
+class StackLock(Table, frozen=True):
     schema: Literal[1]
     recipes: dict[str, RecipeLock]
 
 
-class TargetLock(Table):
+class TargetLock(Table, frozen=True):
     schema: Literal[1]
     inputs: Sha256
     tools: CondaPackages

@@ -8,12 +8,14 @@ from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from packaging.utils import canonicalize_name
 
 from tvmbuild import documents, storage
 from tvmbuild.audit import Result
 from tvmbuild.errors import UsageError
 from tvmbuild.rebuild import compiling, finishing, gate, toolchain
 from tvmbuild.rebuild.jobs import Job, Plan
+from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
 from tvmbuild.rebuild.steps import Progress
 from tvmbuild.rebuild.workspace import Options, Workspace
 
@@ -46,7 +48,7 @@ def build(plan: Plan, output: Path, options: Options, progress: Progress) -> Ite
     work_root = options.work_root or storage.cache_dir() / "work"
     # A private work root asks for a real build, so its wheels are kept apart as well.
     store = (options.work_root or storage.cache_dir()) / "wheels"
-    ffi_wheel = None
+    passed: dict[str, Path] = {}
     for job in plan.jobs:
         # Stacks with the same pin share their builds.
         root = work_root / plan.machine.name / job.ffi / job.name
@@ -56,16 +58,19 @@ def build(plan: Plan, output: Path, options: Options, progress: Progress) -> Ite
             reused = wheel is not None
             if wheel is None:
                 workspace = Workspace(root, tools(), options)
-                raw = compiling.compile_wheel(plan, job, workspace, ffi_wheel, progress)
+                raw = compiling.compile_wheel(
+                    plan, job, workspace, passed.get(FFI_DISTRIBUTION), progress
+                )
                 with tempfile.TemporaryDirectory(dir=root) as scratch:
                     finished = finishing.finish(raw, plan, job, workspace, Path(scratch), progress)
                     wheel = _store(finished, entry)
         progress.step(f"{job.name}: audit")
-        result = gate.audit_wheel(wheel, ffi_wheel)
+        name = canonicalize_name(job.recipe.wheel.name)
+        result = gate.audit_wheel(name, wheel, passed, plan)
         if not gate.passes(result):
             yield Built(job.name, wheel, reused, result, passed=False)
             return
-        ffi_wheel = ffi_wheel or wheel
+        passed[name] = wheel
         yield Built(job.name, _publish(wheel, output, progress), reused, result, passed=True)
 
 

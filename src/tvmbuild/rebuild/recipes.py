@@ -34,7 +34,7 @@ def _check_requirements(requirements: Iterable[str]) -> None:
             raise ValueError(f"{text!r} is not a requirement such as `name==1.0`") from None
 
 
-class Source(Table):
+class Source(Table, frozen=True):
     sdist: str | None = None
     url: str | None = None
     path: str | None = None
@@ -51,13 +51,13 @@ class Source(Table):
         _check_inside(filter(None, [self.folder, self.path]))
 
 
-class Unity(Table):
+class Unity(Table, frozen=True):
     targets: tuple[str, ...] = ()
     batch: Annotated[int, Meta(ge=2)] = 16
     alone: tuple[str, ...] = ()
 
 
-class Build(Table):
+class Build(Table, frozen=True):
     requires: tuple[str, ...] = ()
     sdks: tuple[str, ...] = ()
     vendored_ffi: tuple[str, ...] = ()
@@ -72,12 +72,12 @@ class Build(Table):
         _check_inside(self.vendored_ffi)
 
 
-class Exports(Table):
+class Exports(Table, frozen=True):
     namespaces: tuple[Annotated[str, Meta(pattern=r"^\w+(::\w+)*$")], ...] = ()
     symbols: tuple[Annotated[str, Meta(pattern=r"^[\w*?\[\]!.$-]+$")], ...] = ()
 
 
-class Component(Table):
+class Component(Table, frozen=True):
     """Something linked statically or compiled in, for the SBOM."""
 
     name: str
@@ -87,7 +87,7 @@ class Component(Table):
     license: str | None = None
 
 
-class Product(Table):
+class Product(Table, frozen=True):
     name: Name
     libraries: Annotated[tuple[str, ...], Meta(min_length=1)]
     label: Annotated[str, Meta(pattern=r"^[a-z0-9]+(\.[a-z0-9]+)*$")] = "tvmbuild"
@@ -95,7 +95,7 @@ class Product(Table):
     contains: tuple[Component, ...] = ()
 
 
-class Recipe(Table):
+class Recipe(Table, frozen=True):
     schema: Literal[1]
     source: Source
     wheel: Product
@@ -111,7 +111,7 @@ class Recipe(Table):
         return canonicalize_name(self.wheel.name) == FFI_DISTRIBUTION
 
 
-class Stack(Table):
+class Stack(Table, frozen=True):
     schema: Literal[1]
     tvm_ffi: str
     recipes: tuple[Name, ...] = ()

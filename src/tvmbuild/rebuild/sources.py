@@ -67,7 +67,7 @@ def apply_patches(patches: Sequence[Patch], tree: Path, tools: Path) -> None:
             file.write(patch.text.removesuffix("\n") + "\n")
             file.flush()
             options = ("-p1", "--forward", "--batch", "--fuzz=0", "--no-backup-if-mismatch")
-            command = [tools / "bin" / "patch", *options, "--input", file.name]
+            command = [str(tools / "bin" / "patch"), *options, "--input", file.name]
             done = processes.run(command, cwd=tree, env={})
         if done.status:
             raise BuildError(

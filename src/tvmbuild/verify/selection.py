@@ -15,7 +15,7 @@ from tvmbuild.verify.wheel_sets import Wheel
 PROGRAMS = Path(__file__).parent / "scenarios"
 
 
-class Scenario(Table):
+class Scenario(Table, frozen=True):
     name: str
     program: str = "steps.py"
     arguments: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Scenario(Table):
     """Run once for every module that no other scenario knows, put in place of `{module}`."""
 
 
-class _Listing(Table):
+class _Listing(Table, frozen=True):
     schema: Literal[1]
     scenario: tuple[Scenario, ...]
 

@@ -1,0 +1,154 @@
+"""The shipped stacks, built for real. A cold cache makes this take hours."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.rebuild.conftest import HERE
+from tvmbuild.dists import venvs
+from tvmbuild.dists.index import Index
+from tvmbuild.rebuild import locking
+from tvmbuild.rebuild.catalog import Catalog
+
+pytestmark = pytest.mark.real
+
+TORCH = "torch==2.13.0"
+SLICES = {
+    "tvm": (
+        "tests/python",
+        "codegen/test_target_codegen_llvm.py codegen/test_target_codegen_x86.py "
+        "codegen/test_target_codegen_aarch64.py codegen/test_target_codegen_arm.py "
+        "codegen/test_target_codegen_cross_llvm.py codegen/test_codegen_error_handling.py runtime",
+    ),
+    "tilelang": ("testing/python", "arith analysis layout"),
+    "xgrammar": (
+        "tests/python",
+        "test_grammar_parser.py test_grammar_matcher_basic.py test_grammar_matcher_ebnf.py "
+        "test_grammar_matcher_regex.py test_json_schema_converter.py test_regex_converter.py "
+        "test_serialization.py test_token_bitmask_operations.py",
+    ),
+}
+
+
+def tvmbuild(*arguments, status=0):
+    command = [sys.executable, "-m", "tvmbuild", *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+def verified(*arguments, status=0):
+    out = tvmbuild("verify", *arguments, "--with", TORCH, "--format", "json", status=status)
+    return {outcome["scenario"]: outcome for outcome in json.loads(out)["scenarios"]}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    @cache
+    def build(stack, *recipes):
+        folder = tmp_path_factory.mktemp(stack)
+        tvmbuild("build", *recipes, "--stack", stack, "-w", folder)
+        return folder
+
+    return build
+
+
+@pytest.mark.parametrize("stack", ["default", "tilelang-0.1.9"])
+def test_a_stack_passes_audit_and_verify(built, stack):
+    tvmbuild("audit", built(stack), "--fail-on", "warning")
+    outcomes = verified(built(stack))
+
+    for name in ("tilelang-error", "tilelang-then-xgrammar", "tilelang-rpc-release"):
+        assert outcomes[name]["status"] == "passed"
+
+
+def test_published_tilelang_fails_where_the_rebuilt_one_passes(tmp_path):
+    with Index() as index:
+        for pin in ("tilelang==0.1.9", "xgrammar==0.2.9", "apache-tvm-ffi==0.1.11"):
+            wheel = index.best_wheel(pin)
+            shutil.copy(index.fetch(wheel.project, wheel.filename), tmp_path)
+    names = ("tilelang-error", "tilelang-then-xgrammar", "tilelang-rpc-release", "tilelang-gemm")
+    outcomes = verified(tmp_path, *(f"--scenario={name}" for name in names), status=1)
+
+    assert [outcomes[name]["signal"] for name in names[:2]] == ["SIGSEGV", "SIGSEGV"]
+    assert [outcomes[name]["status"] for name in names[2:]] == ["failed", "passed"]
+
+
+def test_tvm_holds_llvm_and_exports_none_of_it(built, tmp_path):
+    for wheel in built("default", "tvm").glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(tmp_path)
+    libraries = sorted(tmp_path.rglob("*.so"))
+    listing = subprocess.check_output(["nm", "-DC", "--defined-only", *libraries], text=True)
+
+    assert b"LLVM ERROR" in (tmp_path / "tvm/lib/libtvm_compiler.so").read_bytes()
+    assert "TVMBackendAllocWorkspace" in listing
+    names = [line.split(" ", 2)[2] for line in listing.splitlines() if line.count(" ") > 1]
+    assert [name for name in names if name.startswith(("llvm::", "LLVM", "mlir::"))] == []
+
+
+def test_the_same_tvm_unsealed_fails_the_audit_and_crashes(tmp_path):
+    recipe = shutil.copytree(Catalog().recipe_folder("tvm"), tmp_path / "recipes/unsealed")
+    shutil.copy(HERE / "unsealed.patch", recipe)
+    text = (recipe / "recipe.toml").read_text()
+    text = text[: text.index("[exports.")] + text[text.index("[wheel]") :]
+    for old, new in (
+        ('"ffi-run-path.patch"', '"unsealed.patch"'),
+        ('["tvm_compiler", "tvm_runtime"]', '["tvm"]'),
+        ('"tvm/lib/libtvm_compiler.so", "tvm/lib/libtvm_runtime.so"', '"tvm/lib/libtvm.so"'),
+    ):
+        text = text.replace(old, new)
+    (recipe / "recipe.toml").write_text(text)
+    (recipe.parent / "stacks").mkdir()
+    stack = 'schema = 1\ntvm-ffi = "0.1.11"\nrecipes = ["unsealed"]\n'
+    (recipe.parent / "stacks/unsealed.toml").write_text(stack)
+    options = ("--recipes", recipe.parent, "--stack", "unsealed")
+    tvmbuild("lock", *options)
+    out = tvmbuild("build", *options, "-w", tmp_path / "out", status=1)
+    print(out)
+
+    assert "error[llvm-export] tvm/lib/libtvm.so" in out
+    refused = Path(out.rpartition("stays at ")[2].strip())
+    outcomes = verified(tmp_path / "out", refused, "--scenario=tvm-[lt]*", status=1)
+    print(outcomes["tvm-then-triton"])
+    assert outcomes["tvm-llvm-kernel"]["status"] == "passed"
+    assert outcomes["tvm-then-triton"]["signal"] in ("SIGSEGV", "SIGABRT")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options"), [("xgrammar", ["--no-compiler-cache"]), ("tvm", [])]
+)
+def test_two_builds_in_different_folders_are_identical(built, recipe, options):
+    for wheel in built("default", recipe).glob("*.whl"):
+        assert tvmbuild("build", "--from", wheel, *options).startswith("identical")
+
+
+@pytest.mark.parametrize("recipe", SLICES)
+def test_upstream_tests_pass_on_the_installed_wheel(built, recipe, tmp_path):
+    folder, selection = SLICES[recipe]
+    # Only the tests are kept, so that nothing can import the source tree instead of the wheel.
+    with Index() as index, locking.source_tree(Catalog(), recipe, "0.1.11", index) as (tree, _):
+        tests = shutil.copytree(tree / folder, tmp_path / "tests")
+    if recipe == "tvm":
+        (tests / "conftest.py").write_text('pytest_plugins = ["tvm.testing.plugin"]\n')
+    python = venvs.create(tmp_path / "env", sys.executable)
+    extras = ["pytest"] if recipe == "tvm" else ["pytest", TORCH]
+    venvs.install(python, [*built("default", recipe).glob("*.whl"), *extras])
+    report = tmp_path / "report.xml"
+    options = ["-q", "-m", "not hf_token_required", f"--junitxml={report}"]
+    env = {**os.environ, "TVM_TEST_TARGETS": "llvm", "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"}
+    done = subprocess.run(
+        [python, "-m", "pytest", *options, *selection.split()], cwd=tests, env=env
+    )
+
+    suite = ElementTree.parse(report).getroot()[0]
+    assert done.returncode == 0
+    assert int(suite.get("tests")) - int(suite.get("skipped")) > 50
