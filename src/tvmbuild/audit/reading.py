@@ -18,6 +18,8 @@ class Reader:
     platform: str | None
     target: Target | None
     progress: Callable[[str], None]
+    cache: bool = True
+    """False neither reads nor writes the cache of wheels' facts, as `--no-cache` asks."""
     failures: list[Failure] = field(default_factory=list)
     _seen: set[Path] = field(default_factory=set)
 
