@@ -1,8 +1,9 @@
 """The symbol versions that a manylinux platform or a target offers, from auditwheel's policies."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from tvmbuild.audit.outside import policies
 from tvmbuild.binary import Binary
@@ -19,8 +20,7 @@ class Offer:
     def lacks(self, binary: Binary) -> Iterator[str]:
         for library, version in binary.versions_needed:
             family, _, number = version.partition("_")
-            is_system = library in self.libraries or library.startswith(("ld-linux", "ld64."))
-            if not is_system or family not in self.versions:
+            if library not in self.libraries or family not in self.versions:
                 continue
             if family in self.newest and numbers(number):
                 if numbers(number) > self.newest[family]:
@@ -59,15 +59,20 @@ def offer(minor: int, arch: str, glibcxx: str | None = None) -> Offer | None:
     return Offer(libraries, versions, newest)
 
 
+def outgrown(platform: str, binaries: Iterable[Binary]) -> bool:
+    """Whether one needs a symbol version that a machine with this tag may lack."""
+    if not (parsed := parse(platform)) or not (offered := offer(*parsed)):
+        return False
+    return any(any(offered.lacks(binary)) for binary in binaries if binary.arch == parsed[1])
+
+
 def oldest_for(binaries: list[Binary], arch: str) -> str | None:
     """The tag that `auditwheel show` would give, as far as symbol versions decide it."""
-    for minor in _policies(arch):
-        offered = offer(minor, arch)
-        if offered and not any(any(offered.lacks(binary)) for binary in binaries):
-            return f"manylinux_2_{minor}_{arch}"
-    return None
+    platforms = (f"manylinux_2_{minor}_{arch}" for minor in _policies(arch))
+    return next((platform for platform in platforms if not outgrown(platform, binaries)), None)
 
 
+@cache
 def _policies(arch: str) -> dict[int, tuple[frozenset[str], dict[str, frozenset[str]]]]:
     return {
         int(policy["name"].rpartition("_")[2]): (

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tvmbuild import processes
-from tvmbuild.audit import libraries, outside
+from tvmbuild.audit import libraries, manylinux, outside
 from tvmbuild.audit.subject import Subject
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.repair.naming import WheelName
@@ -106,18 +106,7 @@ def _prepended(folders: list[str], inherited: str | None) -> str:
 
 
 def _outgrows(wheel: Distribution, platform: str) -> bool:
-    """Whether a binary needs a symbol version that a machine with this tag may lack."""
-    for policy in outside.policies("manylinux"):
-        for arch, offered in policy["symbol_versions"].items():
-            if platform in (f"{alias}_{arch}" for alias in (policy["name"], *policy["aliases"])):
-                needs = (
-                    version.partition("_")
-                    for native in wheel.loadable()
-                    for library, version in native.binary.versions_needed
-                    if native.binary.arch == arch and library in policy["lib_whitelist"]
-                )
-                return any(n not in offered.get(family, (n,)) for family, _, n in needs)
-    return False
+    return manylinux.outgrown(platform, (native.binary for native in wheel.loadable()))
 
 
 def _failure(tool: str, artifact: str, done: processes.Exit) -> RefusalError:
