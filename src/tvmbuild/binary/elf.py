@@ -132,6 +132,7 @@ class _Reader:
             for load in self.loads
             if load.p_filesz
         )
+        self.span.holds((segment.size for segment in segments), "segments")
         binary = replace(binary, segments=segments)
         if dynamic is None:
             return binary
@@ -167,7 +168,9 @@ class _Reader:
         )
 
         def paths(name: str) -> tuple[str, ...]:
-            return tuple(p for text in strings.strings(self.tags[name]) for p in text.split(":"))
+            texts = strings.strings(self.tags[name])
+            at_most(MAX_RECORDS, sum(text.count(":") for text in texts), "run path entries")
+            return tuple(path for text in texts for path in text.split(":"))
 
         versions = self.versions(strings)
         flags, flags_1 = self.tag("DT_FLAGS"), self.tag("DT_FLAGS_1")
@@ -287,11 +290,13 @@ class _Reader:
         exports: list[Symbol] = []
         hidden: list[Symbol] = []
         imports: list[Symbol] = []
-        for index, (info, other, section, address, size) in enumerate(rows):
-            binding, name = _BINDINGS.get(info >> 4), names[index]
+        for index, name, number, (info, other, section, address, size) in zip(
+            range(count), names, versym, rows, strict=True
+        ):
+            binding = _BINDINGS.get(info >> 4)
             if binding is None or not name:
                 continue
-            version, library = versions.get(versym[index] & ~_VERSYM_HIDDEN, (None, None))
+            version, library = versions.get(number & ~_VERSYM_HIDDEN, (None, None))
             if section == _SHN_ABS and name == version:
                 continue  # GNU ld emits a marker symbol for each version that it defines.
             visibility = _VISIBILITIES[other & 3]
@@ -306,7 +311,7 @@ class _Reader:
                     address,
                     index in relocated,
                     version,
-                    versym[index] < _VERSYM_HIDDEN,
+                    number < _VERSYM_HIDDEN,
                     library,
                 )
             )

@@ -4,6 +4,8 @@ import mmap
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import msgspec
+
 Image = bytes | mmap.mmap
 """A whole file's bytes. A large file is mapped, so slice what you need and never copy it all."""
 
@@ -14,8 +16,8 @@ Visibility = Literal["default", "protected", "hidden"]
 SymbolType = Literal["function", "data", "tls", "other"]
 
 
-class Symbol(NamedTuple):
-    """A tuple, because one library can have several hundred thousand."""
+class Symbol(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
+    """One library can have several hundred thousand, so the garbage collector is spared them."""
 
     name: str
     """Mangled, without Mach-O's leading underscore, so that it is the same as on ELF."""

@@ -57,6 +57,7 @@ def probe(binary: Binary, image: Image) -> GpuCode | None:
     places = [section.contents for section in table if section.name in wanted]
     if not table:
         places = [Span(image, segment.offset, segment.size) for segment in binary.segments]
+    Span(image, 0, len(image)).holds((place.size for place in places), "sections of GPU code")
     fatbins = tuple(codes for place in places for codes in _fatbins(place) if codes)
     return GpuCode(fatbins) if fatbins else None
 

@@ -6,20 +6,13 @@ and does not decode the export trie, which is all that dyld consults.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from macholib import mach_o, ptypes
 
 from tvmbuild.binary.facts import Binary, Binding, Kind, Segment, Symbol
-from tvmbuild.binary.span import (
-    MAX_NAME_BYTES,
-    MAX_RECORDS,
-    MAX_SYMBOLS,
-    MalformedError,
-    Span,
-    at_most,
-    too_many_name_bytes,
-)
+from tvmbuild.binary.span import MAX_RECORDS, MAX_SYMBOLS, MalformedError, Span, at_most
 
 _ARCHES = {7: "i686", 0x100_0007: "x86_64", 12: "armv7l", 0x100_000C: "aarch64", 18: "ppc"}
 _KINDS: dict[int, Kind] = {
@@ -39,7 +32,9 @@ def slices(span: Span) -> Iterator[Span]:
     """The architectures of a universal file."""
     magic, count = span.unpack(">II", 0, "the universal header")
     layout = ">8xQQ8x" if magic == mach_o.FAT_MAGIC_64 else ">8xII4x"
-    for offset, size in span.table(layout, 8, count, "the universal header"):
+    places = list(span.table(layout, 8, count, "the universal header"))
+    span.holds((size for _, size in places if size <= span.size), "architectures")
+    for offset, size in places:
         yield span.within(offset, size, "an architecture")
 
 
@@ -95,10 +90,10 @@ def read(span: Span) -> Binary:
                 libraries.append((name, kind in _REQUIRED))
         elif kind in (mach_o.LC_DYLD_INFO, mach_o.LC_DYLD_INFO_ONLY):
             info = record(mach_o.dyld_info_command, command, 8)
-            trie = span.read(info.export_off, info.export_size, "the export trie")
+            trie = span.within(int(info.export_off), int(info.export_size), "the export trie")
         elif kind == mach_o.LC_DYLD_EXPORTS_TRIE:
             data = record(mach_o.linkedit_data_command, command, 8)
-            trie = span.read(data.dataoff, data.datasize, "the export trie")
+            trie = span.within(int(data.dataoff), int(data.datasize), "the export trie")
         elif kind == mach_o.LC_SYMTAB:
             symtab = record(mach_o.symtab_command, command, 8)
         elif kind in (mach_o.LC_BUILD_VERSION, mach_o.LC_VERSION_MIN_MACOSX):
@@ -106,6 +101,7 @@ def read(span: Span) -> Binary:
             (version,) = command.unpack(order + "I", position, "a load command")
             binary = replace(binary, minimum_os=(version >> 16, version >> 8 & 0xFF))
 
+    span.holds((segment.size for segment in segments), "segments")
     binary = replace(
         binary,
         needed=tuple(name for name, required in libraries if required),
@@ -117,7 +113,7 @@ def read(span: Span) -> Binary:
     if symtab is not None:
         ordinals = {} if flat else {i: name for i, (name, _) in enumerate(libraries, start=1)}
         binary = _with_symbol_table(binary, span, symtab, ordinals, flat, definitions=trie is None)
-    if trie:
+    if trie and trie.size:
         try:
             base = segments[0].address if segments else 0
             binary = replace(binary, exports=tuple(_walk(trie, base, flat)))
@@ -138,13 +134,15 @@ def _with_symbol_table(
     """Imports; and definitions too for objects and for images older than the export trie."""
     order = "<" if binary.byte_order == "little" else ">"
     layout = order + ("IBxHQ" if binary.bits == 64 else "IBxHI")
-    rows = [
+    external = (
         row
         for row in span.table(layout, symtab.symoff, symtab.nsyms, "the symbol table")
         if row[1] & (mach_o.N_STAB | mach_o.N_EXT) == mach_o.N_EXT
         and (definitions or row[1] & mach_o.N_TYPE == mach_o.N_UNDF)
-    ]
-    at_most(MAX_SYMBOLS, len(rows), "symbols")
+    )
+    rows = list(islice(external, MAX_SYMBOLS + 1))
+    if len(rows) > MAX_SYMBOLS:
+        at_most(MAX_SYMBOLS, int(symtab.nsyms), "symbols")
     strings = span.within(int(symtab.stroff), int(symtab.strsize), "the string table")
     exports, hidden, imports = [], [], []
     for name, (_, kind, detail, address) in zip(
@@ -176,16 +174,16 @@ def _uleb(data: bytes, position: int) -> tuple[int, int]:
     raise ValueError("endless number")
 
 
-def _walk(trie: bytes, base: int, flat: bool) -> Iterator[Symbol]:
+def _walk(span: Span, base: int, flat: bool) -> Iterator[Symbol]:
+    trie = span.read(0, span.size, "the export trie")
     pending = [(0, b"")]
     visited: set[int] = set()
-    budget = MAX_NAME_BYTES
     while pending:
         node, name = pending.pop()
         if node in visited:
             raise ValueError("cycle")
         visited.add(node)
-        at_most(MAX_SYMBOLS, len(visited) // 2, "symbols")
+        at_most(MAX_SYMBOLS, (len(visited) + len(pending)) // 2, "symbols")
         size, position = _uleb(trie, node)
         if size:
             flags, after = _uleb(trie, position)
@@ -201,8 +199,6 @@ def _walk(trie: bytes, base: int, flat: bool) -> Iterator[Symbol]:
         for _ in range(trie[position - 1]):
             end = trie.index(0, position)
             longer = name + trie[position:end]
-            budget -= len(longer)
-            if budget < 0:
-                raise too_many_name_bytes()
+            span.budget.spend(len(longer))
             child, position = _uleb(trie, end + 1)
             pending.append((child, longer))

@@ -1,5 +1,6 @@
 """PE. pefile parses the headers; its export and import parsers stop silently at 8,192 names."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,7 @@ def read(span: Span) -> Binary:
         byte_order="little",
         segments=tuple(_segment(span, s) for s in image.sections if s.SizeOfRawData),
     )
+    span.holds((segment.size for segment in binary.segments), "sections")
     tables = _Tables(span, binary, [d.VirtualAddress for d in image.OPTIONAL_HEADER.DATA_DIRECTORY])
     # Old linkers leave out the lookup table, and the address table then holds the names.
     needed = [(n, a or b) for a, n, b in tables.descriptors(_IMPORTS, "<I8xII", 20)]
@@ -36,7 +38,6 @@ def read(span: Span) -> Binary:
     imports: list[Symbol] = []
     for name, lookup in (*needed, *delayed):
         imports += tables.imports(tables.string(name), lookup)
-        at_most(MAX_SYMBOLS, len(imports), "imports")
     return replace(
         binary,
         soname=soname,
@@ -63,12 +64,16 @@ class _Tables:
         self.span = span
         self.binary = binary
         self.directories = dict(enumerate(directories))
+        self.segments = sorted(binary.segments)
+        self.addresses = [segment.address for segment in self.segments]
+        self.entries = 0
 
     def offset(self, address: int) -> int:
-        offset = self.binary.offset_of(address)
-        if offset is None:
-            raise MalformedError(f"a table is at {address:#x}, outside every section")
-        return offset
+        if index := bisect_right(self.addresses, address):
+            segment = self.segments[index - 1]
+            if address - segment.address < segment.size:
+                return segment.offset + address - segment.address
+        raise MalformedError(f"a table is at {address:#x}, outside every section")
 
     def string(self, address: int) -> str:
         return self.span.string(self.offset(address))
@@ -79,6 +84,8 @@ class _Tables:
             entry = self.span.unpack(layout, start + index * size, "an import table")
             if not any(entry):
                 return
+            # Libraries can share one table, and an import by ordinal costs no bytes of a name.
+            self.entries = at_most(min(MAX_SYMBOLS, self.span.size), self.entries + 1, "imports")
             yield entry
         raise MalformedError("an import table has no end")
 

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from tvmbuild.binary.facts import Image
@@ -10,7 +9,9 @@ from tvmbuild.errors import InputError
 
 MAX_SYMBOLS = 2_000_000
 MAX_NAME_BYTES = 512 << 20
-"""All of one table's names together. Entries can share bytes, so the file's size is no bound."""
+"""All of one file's names together."""
+MAX_SHARING = 16
+"""How many times over a file's bytes may be used: names, segments and sections can overlap."""
 MAX_RECORDS = 65_536
 """Load commands, dynamic tags, version records or imported libraries."""
 
@@ -19,18 +20,38 @@ class MalformedError(InputError):
     """A binary is truncated, corrupt or past a limit. The caller adds which file it is."""
 
 
-@dataclass(frozen=True)
+class NameBudget:
+    """How many more bytes of names one file may yield."""
+
+    def __init__(self, file_size: int) -> None:
+        self.limit = self.left = min(MAX_NAME_BYTES, (1 << 20) + MAX_SHARING * file_size)
+
+    def spend(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise MalformedError(f"its names exceed the limit of {self.limit >> 20} MiB")
+
+
 class Span:
     """A whole file, one architecture of a universal file, or one member of an archive."""
 
-    image: Image
-    start: int
-    size: int
+    __slots__ = ("budget", "image", "size", "start")
+
+    def __init__(
+        self, image: Image, start: int, size: int, budget: NameBudget | None = None
+    ) -> None:
+        self.image, self.start, self.size = image, start, size
+        self.budget = budget or NameBudget(size)
 
     def within(self, offset: int, size: int, what: str) -> "Span":
         if offset < 0 or size < 0 or offset + size > self.size:
             raise MalformedError(f"{what} lies past the end of the file; it may be truncated")
-        return Span(self.image, self.start + offset, size)
+        return Span(self.image, self.start + offset, size, self.budget)
+
+    def holds(self, sizes: Iterable[int], what: str) -> None:
+        """Parts that overlap without end would make each scan of them endless."""
+        if sum(sizes) > MAX_SHARING * self.size:
+            raise MalformedError(f"its {what} overlap, over {MAX_SHARING} times its size in all")
 
     def read(self, offset: int, size: int, what: str) -> bytes:
         if size > MAX_NAME_BYTES:
@@ -53,21 +74,22 @@ class Span:
     def strings(self, offsets: Iterable[int]) -> list[str]:
         """The NUL-terminated names at these offsets."""
         image, start, stop = self.image, self.start, self.start + self.size
-        names, budget = [], MAX_NAME_BYTES
-        for offset in offsets:
-            begin = start + offset
-            end = image.find(b"\0", begin, stop) if start <= begin < stop else -1
+        find, left = image.find, self.budget.left
+        begins, ends = [start + offset for offset in offsets], []
+        # Measured first, so that names past the limit are refused before they cost any memory.
+        for begin in begins:
+            end = find(b"\0", begin, stop) if start <= begin < stop else -1
             if end < 0:
                 raise MalformedError("a name lies outside its string table")
-            budget -= end - begin
-            if budget < 0:
-                raise too_many_name_bytes()
-            names.append(image[begin:end].decode("utf-8", "backslashreplace"))
-        return names
-
-
-def too_many_name_bytes() -> MalformedError:
-    return MalformedError(f"its names exceed the limit of {MAX_NAME_BYTES >> 20} MiB")
+            left -= end - begin
+            if left < 0:
+                break
+            ends.append(end)
+        self.budget.spend(self.budget.left - left)
+        return [
+            image[begin:end].decode("utf-8", "backslashreplace")
+            for begin, end in zip(begins, ends, strict=True)
+        ]
 
 
 def at_most(limit: int, count: int, what: str) -> int:
