@@ -1,18 +1,20 @@
 """A wheel's zip container: opened with its limits checked, and inflated with isal."""
 
+import io
+import lzma
 import struct
 import threading
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import IO, Protocol, Self, cast
 
-from isal import isal_zlib
-from isal.igzip_lib import IsalError
+from isal import igzip_lib, isal_zlib
 
 from tvmbuild.errors import InputError
 
 MAX_MEMBERS = 250_000
+MAX_DIRECTORY_SIZE = 64 << 20
 MAX_MEMBER_SIZE = 8 << 30
 MAX_EXPANSION = 100
 """Inflated size over file size, for a wheel that inflates to more than `_SMALL_ENOUGH`."""
@@ -20,12 +22,46 @@ MAX_TEXT_SIZE = 64 << 20
 """For what is held in memory whole: metadata files and Python sources."""
 
 _SMALL_ENOUGH = 256 << 20
-_CHUNK = 1 << 20
-_ENCRYPTED = 1
+_CHUNK = 2 << 20
+_ENCRYPTED, _UTF8_NAME = 1, 0x800
+_LOCAL_HEADER = 30
+_DAMAGE = (igzip_lib.IsalError, lzma.LZMAError, OSError)
 
 
 class CorruptMemberError(InputError):
     """One member cannot be inflated. The caller adds which."""
+
+
+class _Inflater(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
+
+
+class _Counting:
+    """The file as zipfile lists it.
+
+    zipfile reads the directory at one go and makes an object of every entry, whatever count the
+    archive declares. So the limits are held on that read, before the objects exist.
+    """
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._read, self.seek, self.tell, self._path = file.read, file.seek, file.tell, path
+
+    def read(self, size: int = -1) -> bytes:
+        if size > MAX_DIRECTORY_SIZE:
+            raise InputError(
+                f"{self._path} has a list of members over the limit of "
+                f"{MAX_DIRECTORY_SIZE >> 20} MiB"
+            )
+        data = self._read(size)
+        if data.startswith(b"PK\1\2") and (count := data.count(b"PK\1\2")) > MAX_MEMBERS:
+            raise InputError(
+                f"{self._path} has {count:,} members, over the limit of {MAX_MEMBERS:,}"
+            )
+        return data
 
 
 class Archive:
@@ -34,7 +70,7 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._file = path.open("rb")
+            self._file = path.open("rb", buffering=64 << 10)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         self._lock = threading.Lock()
@@ -52,19 +88,26 @@ class Archive:
 
     def _list(self) -> list[zipfile.ZipInfo]:
         try:
-            with zipfile.ZipFile(self._file) as container:
+            with zipfile.ZipFile(cast("IO[bytes]", _Counting(self._file, self.path))) as container:
                 entries = container.infolist()
-        except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError, struct.error):
+        except (
+            zipfile.BadZipFile,
+            ValueError,
+            NotImplementedError,
+            OSError,
+            OverflowError,
+            struct.error,
+        ):
             raise InputError(
                 f"{self.path} is not a readable wheel: {_diagnose(self._at(0, 512))}",
                 "download or build it again",
             ) from None
-        if len(entries) > MAX_MEMBERS:
-            raise InputError(
-                f"{self.path} has {len(entries):,} members, over the limit of {MAX_MEMBERS:,}"
-            )
+        size = self._size = self._file.seek(0, io.SEEK_END)
+        # One member that claims too much is merely corrupt, and is reported when it is read.
+        if sum(min(entry.compress_size, size) for entry in entries) > 2 * size:
+            raise InputError(f"{self.path} is not a readable wheel: its members overlap")
         total = sum(entry.file_size for entry in entries)
-        if total > max(_SMALL_ENOUGH, MAX_EXPANSION * self.path.stat().st_size):
+        if total > max(_SMALL_ENOUGH, MAX_EXPANSION * size):
             raise InputError(
                 f"{self.path} inflates to {total >> 20:,} MiB, "
                 f"over the limit of {MAX_EXPANSION} times its size"
@@ -82,12 +125,19 @@ class Archive:
 
     def raw(self, entry: zipfile.ZipInfo) -> Iterator[bytes]:
         """A member's bytes as they are stored."""
-        header = self._at(entry.header_offset, 30) if 0 <= entry.header_offset < 1 << 62 else b""
-        if len(header) < 30 or not header.startswith(b"PK\3\4"):
+        name = entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437")
+        header = b""
+        if 0 <= entry.header_offset < self._size:
+            header = self._at(entry.header_offset, _LOCAL_HEADER + len(name))
+        if len(header) < _LOCAL_HEADER or not header.startswith(b"PK\3\4"):
             raise CorruptMemberError("its zip header is corrupt")
+        name_size, extra_size = struct.unpack_from("<HH", header, 26)
+        if (name_size, header[_LOCAL_HEADER:]) != (len(name), name):
+            # pip refuses it, and an installer that streams would write it under the other name.
+            raise CorruptMemberError("its zip header gives it another name")
         if entry.flag_bits & _ENCRYPTED:
             raise CorruptMemberError("it is encrypted")
-        start = entry.header_offset + 30 + sum(struct.unpack_from("<HH", header, 26))
+        start = entry.header_offset + _LOCAL_HEADER + name_size + extra_size
         stop = start + entry.compress_size
         for offset in range(start, stop, _CHUNK):
             size = min(_CHUNK, stop - offset)
@@ -116,31 +166,40 @@ class Archive:
     def _inflate(self, entry: zipfile.ZipInfo) -> Iterator[bytes]:
         if entry.compress_type == zipfile.ZIP_STORED:
             yield from self.raw(entry)
-        elif entry.compress_type == zipfile.ZIP_DEFLATED:
-            inflater = isal_zlib.decompressobj(-15)
+            return
+        # One byte more than is declared shows a member that lies.
+        step, inflater = min(entry.file_size + 1, _CHUNK), None
+        for stored in self.raw(entry):
             try:
-                for stored in self.raw(entry):
-                    while chunk := inflater.decompress(stored, 4 * _CHUNK):
+                if inflater is None:
+                    inflater, stored = _inflater(entry, stored)
+                while True:
+                    chunk, stored = inflater.decompress(stored, step), b""
+                    if chunk:
                         yield chunk
-                        stored = inflater.unconsumed_tail
-                        if inflater.eof:
-                            return
-            except IsalError:  # type: ignore[misc]  # isal's stubs give an instance
+                    if inflater.eof:
+                        return
+                    if not chunk or (inflater.needs_input and len(chunk) < step):
+                        break
+            except _DAMAGE:  # type: ignore[misc]  # isal's stubs give an instance
                 raise CorruptMemberError("its compressed data is corrupt") from None
-        else:
-            yield from self._inflate_rare(entry)
 
-    def _inflate_rare(self, entry: zipfile.ZipInfo) -> Iterator[bytes]:
-        """bzip2 and LZMA, which pip installs although few tools write them."""
-        import lzma
 
-        try:
-            with zipfile.ZipFile(self.path) as container, container.open(entry) as member:
-                # zipfile does not bound what one read inflates to, so feed it little at a time.
-                while chunk := member.read(4096):
-                    yield chunk
-        except (zipfile.BadZipFile, lzma.LZMAError, RuntimeError, EOFError, OSError) as error:
-            raise CorruptMemberError(f"it cannot be inflated: {error}") from None
+def _inflater(entry: zipfile.ZipInfo, first: bytes) -> tuple[_Inflater, bytes]:
+    """With what it is to be fed first. zipfile's own put no bound on what one read inflates to."""
+    if entry.compress_type == zipfile.ZIP_DEFLATED:
+        return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE), first
+    # pip installs these two, although few tools write them.
+    if entry.compress_type == zipfile.ZIP_BZIP2:
+        import bz2
+
+        return bz2.BZ2Decompressor(), first
+    if entry.compress_type == zipfile.ZIP_LZMA:
+        # After a version and a length come the five bytes that also begin a .lzma file.
+        window = min(int.from_bytes(first[5:9], "little"), entry.file_size)
+        header = first[4:5] + window.to_bytes(4, "little") + b"\xff" * 8
+        return lzma.LZMADecompressor(lzma.FORMAT_ALONE, _SMALL_ENOUGH), header + first[9:]
+    raise CorruptMemberError(f"it uses compression method {entry.compress_type}, which pip lacks")
 
 
 def _diagnose(head: bytes) -> str:

@@ -8,18 +8,26 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from email.message import Message
+from itertools import islice
+from math import prod
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from tvmbuild.dists.archive import MAX_MEMBERS
 from tvmbuild.dists.distribution import Defect, Member, Metadata
 
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")
 _STRONG = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
 _UNSAFE = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|$)")
+_END_OF_FIELDS = re.compile(rb"\n\r?\n")
+_MAX_ROWS = 2 * MAX_MEMBERS
+"""An installed RECORD lists bytecode too."""
+_MAX_FIELD_LINES = 100_000
+_MAX_TAGS = 10_000
 
 
 class Recorded(NamedTuple):
@@ -50,21 +58,45 @@ def is_unsafe(name: str) -> bool:
 
 def parse_record(content: bytes) -> dict[str, Recorded]:
     """Raises ValueError for a file that is not a RECORD."""
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     try:
-        rows = [r for r in csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")) if r]
+        rows = list(islice(filter(None, csv.reader(_short(lines))), _MAX_ROWS + 1))
     except csv.Error as error:
         raise ValueError(str(error)) from None
+    if len(rows) > _MAX_ROWS:
+        raise ValueError(f"it is over the limit of {_MAX_ROWS:,} rows")
     if any(len(row) != 3 for row in rows):
         raise ValueError("a row does not have three fields")
     return {name: Recorded(digest.rstrip("="), size) for name, digest, size in rows}
 
 
+def _short(lines: Iterable[str]) -> Iterator[str]:
+    for line in lines:
+        if len(line) > 1 << 17:
+            raise ValueError("a row is longer than any member's name")
+        yield line
+
+
 def _headers(content: bytes) -> Message:
-    return email.parser.HeaderParser().parsestr(content.decode("utf-8-sig", "replace"))
+    """Raises ValueError past the limit. The description is left out, since nothing reads it."""
+    head = content[: blank.end()] if (blank := _END_OF_FIELDS.search(content)) else content
+    if max(head.count(b"\n"), head.count(b"\r")) > _MAX_FIELD_LINES:
+        raise ValueError(f"its fields are over the limit of {_MAX_FIELD_LINES:,} lines")
+    return email.parser.HeaderParser().parsestr(head.decode("utf-8-sig", "replace"))
+
+
+def _tags(line: str, room: int) -> frozenset[Tag]:
+    # `a.b-c.d-e.f` stands for every combination, so a short line can stand for billions.
+    if prod(part.count(".") + 1 for part in line.split("-", 2)) > room:
+        raise ValueError("too many tags")
+    return parse_tag(line.strip())
 
 
 def parse_metadata(metadata: bytes, wheel: bytes | None) -> tuple[Metadata | None, list[Defect]]:
-    fields = _headers(metadata)
+    try:
+        fields, wheel_fields = _headers(metadata), _headers(wheel or b"")
+    except ValueError as error:
+        return None, [Defect(f"METADATA or WHEEL cannot be read: {error}")]
     name, version = fields.get("Name", "").strip(), fields.get("Version", "").strip()
     if not name or not version:
         return None, [Defect("METADATA has no Name or no Version")]
@@ -72,21 +104,20 @@ def parse_metadata(metadata: bytes, wheel: bytes | None) -> tuple[Metadata | Non
     for line in fields.get_all("Requires-Dist", []):
         try:
             requires.append(Requirement(" ".join(line.split())))
-        except InvalidRequirement:
+        except (ValueError, RecursionError):
             defects.append(Defect(f"METADATA has an invalid Requires-Dist: {line}"))
     tags: set[Tag] = set()
     if wheel is not None:
-        fields = _headers(wheel)
-        if not fields.get("Wheel-Version", "").strip().startswith("1."):
+        if not wheel_fields.get("Wheel-Version", "").strip().startswith("1."):
             defects.append(Defect("WHEEL does not declare Wheel-Version 1.x"))
-        for line in fields.get_all("Tag", []):
+        for line in wheel_fields.get_all("Tag", []):
             try:
-                tags |= parse_tag(line.strip())
+                tags |= _tags(line, _MAX_TAGS - len(tags))
             except ValueError:
                 defects.append(Defect(f"WHEEL has an invalid Tag: {line}", fatal=False))
     try:
         parsed = Metadata(canonicalize_name(name), Version(version), (*requires,), frozenset(tags))
-    except InvalidVersion:
+    except ValueError:  # not always InvalidVersion: a number can be too long for `int`
         return None, [*defects, Defect(f"METADATA has an invalid Version: {version}")]
     return parsed, defects
 
@@ -114,7 +145,7 @@ def name_defects(filename: str, folder: str, metadata: Metadata) -> Iterator[Def
 def _same_version(text: str, version: Version) -> bool:
     try:
         return Version(text.replace("_", "+", 1)).public == version.public
-    except InvalidVersion:
+    except ValueError:
         return False
 
 
