@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from tvmbuild.abi import advisories, fingerprints, python_uses, records, symbols
 from tvmbuild.abi.advisories import Hit
@@ -11,6 +12,7 @@ from tvmbuild.abi.pins import Declared, declared_by
 from tvmbuild.abi.python_uses import Use
 from tvmbuild.abi.records import Release
 from tvmbuild.dists.distribution import Distribution, Native
+from tvmbuild.dists.facts_cache import derived
 
 Names = Mapping[str, Mapping[str, str]]
 """By platform, each symbol with a member that has it."""
@@ -46,6 +48,11 @@ def of_distribution(distribution: Distribution, also: Sequence[Release] = ()) ->
     if not (imports or declared.specifiers or python_uses.mentions_ffi(distribution.sources)):
         return None
     apis = [release.python for release in (*records.releases(), *also)]
+    find_uses = partial(python_uses.doubtful_uses, distribution.sources, apis)
+    # The cache's key covers the recorded releases, and no others.
+    uses = (
+        find_uses() if also else derived(distribution.sources, "uses", tuple[Use, ...], find_uses)
+    )
     sites = fingerprints.sites_by_member(distribution).values()
     return Consumer(
         name=distribution.artifact,
@@ -55,7 +62,7 @@ def of_distribution(distribution: Distribution, also: Sequence[Release] = ()) ->
         imports=imports,
         deleters=_deleters(native for native in natives if native.found(Traces)),
         headers_used=frozenset(header for part in sites for header, _ in part),
-        uses=python_uses.doubtful_uses(distribution.sources, apis),
+        uses=uses,
         hits=hits_in(distribution),
     )
 

@@ -1,15 +1,24 @@
 """Read what a run names, and keep what could not be read apart from what could."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tvmbuild.abi import advisories
 from tvmbuild.audit.findings import Failure
 from tvmbuild.dists import targets
 from tvmbuild.dists.distribution import Distribution, Probe
+from tvmbuild.dists.facts_cache import FactsCache
+from tvmbuild.dists.loose import read_loose
 from tvmbuild.dists.machines import Target
+from tvmbuild.dists.wheel import read_wheel
 from tvmbuild.errors import InputError, TvmbuildError
+
+_MOST_AT_ONCE = 4
+"""Parsing holds the GIL, so more wheels at a time would cost memory and save no time."""
 
 
 @dataclass
@@ -21,7 +30,7 @@ class Reader:
     cache: bool = True
     """False neither reads nor writes the cache of wheels' facts, as `--no-cache` asks."""
     failures: list[Failure] = field(default_factory=list)
-    _seen: set[Path] = field(default_factory=set)
+    _seen: set[str] = field(default_factory=set)
 
     def failed(self, name: str | Path, error: TvmbuildError | OSError) -> None:
         if isinstance(error, TvmbuildError):
@@ -38,6 +47,8 @@ class Reader:
             yield
         except (TvmbuildError, OSError) as error:
             self.failed(name, error)
+        except MemoryError:
+            self.failed(name, InputError(f"cannot audit {name}: there is not enough memory"))
 
     def targets(self, names: Iterable[str | Path]) -> list[Distribution]:
         paths: list[Path] = []
@@ -46,13 +57,38 @@ class Reader:
                 if "==" in str(name):
                     self.progress(f"fetching {name}")
                 paths += targets.locate(name, self.platform, self.target)
-        distributions = []
+        fresh = []
         for path in paths:
-            with self.reporting(path):
-                if path.resolve() not in self._seen:
-                    self._seen.add(path.resolve())
-                    self.progress(f"reading {path.name}")
-                    distributions.append(targets.read(path, self.probes))
+            # Path.resolve raises RuntimeError on a loop of links, which reading reports better.
+            if (real := os.path.realpath(path)) not in self._seen:
+                self._seen.add(real)
+                fresh.append(path)
+        return self._read_all(fresh) if fresh else []
+
+    def _read_all(self, paths: Sequence[Path]) -> list[Distribution]:
+        """Several at a time. Results, failures and progress still come in the order given."""
+        keep = [a.trigger.file.path for a in advisories.advisories().values() if a.trigger.file]
+        keep = [pattern for pattern in keep if not pattern.endswith(".py")]
+        facts = FactsCache(self.probes, keep) if self.cache else None
+
+        def read(path: Path) -> Distribution:
+            if not targets.is_wheel(path):
+                return read_loose(path, self.probes)
+            return facts.read_wheel(path) if facts else read_wheel(path, self.probes, keep)
+
+        distributions = []
+        pool = ThreadPoolExecutor(min(_cores(), _MOST_AT_ONCE))
+        try:
+            # One alone is read here, where Ctrl-C stops it at once.
+            pending = {path: pool.submit(read, path) for path in paths if len(paths) > 1}
+            for path in paths:
+                self.progress(f"reading {path.name}")
+                with self.reporting(path):
+                    distributions.append(pending[path].result() if pending else read(path))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if facts:
+            facts.trim()
         return distributions
 
     def environment(self, folder: Path, replaced_by: Sequence[Distribution]) -> list[Distribution]:
@@ -67,5 +103,10 @@ class Reader:
             for package in packages:
                 if not (package.metadata and package.metadata.name in replaced):
                     self.progress(f"reading {package.path.name}")
-                    distributions.append(installed.read(package, self.probes))
+                    with self.reporting(package.path):
+                        distributions.append(installed.read(package, self.probes))
         return distributions
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

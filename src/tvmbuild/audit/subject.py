@@ -14,6 +14,7 @@ from tvmbuild.abi.compatibility import Compatibility, assess
 from tvmbuild.abi.records import Release
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.binary import Binary, Symbol
+from tvmbuild.dists import facts_cache
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
 from tvmbuild.dists.linkage import Linkage
 from tvmbuild.dists.load_sites import LoadSite, load_sites
@@ -72,8 +73,7 @@ class Subject:
         """The package whose import brings this binary in."""
         if self.distribution.loose:
             return native.member
-        packages = {installed_path(name).partition("/")[0] for name in self.distribution.sources}
-        site = self.global_site(native)
+        packages, site = self._packages, self.global_site(native)
         # auditwheel grafts into a folder beside the package, named `<package>.libs`.
         top = installed_path(site.member if site else native.member).partition("/")[0]
         name = top.partition(".")[0]
@@ -112,12 +112,18 @@ class Subject:
 
     @cached_property
     def load_sites(self) -> list[LoadSite]:
-        return load_sites(self.distribution.sources)
+        return self._sites("load-sites", only_global=False)
 
     @cached_property
     def global_sites(self) -> list[LoadSite]:
         """Much cheaper than `load_sites`, since few modules mention RTLD_GLOBAL."""
-        return load_sites(self.distribution.sources, only_global=True)
+        return self._sites("global-sites", only_global=True)
+
+    def _sites(self, name: str, *, only_global: bool) -> list[LoadSite]:
+        sources = self.distribution.sources
+        return facts_cache.derived(
+            sources, name, list[LoadSite], lambda: load_sites(sources, only_global=only_global)
+        )
 
     def loading(self, native: Native) -> Loading:
         """Whether the libraries that are loaded later can see this one's exports."""
@@ -177,6 +183,10 @@ class Subject:
         if any(site.names(member) for site in sites for member in members):
             return None
         return None if any(site.names(native.member) for site in self.load_sites) else sites[0]
+
+    @cached_property
+    def _packages(self) -> set[str]:
+        return {installed_path(name).partition("/")[0] for name in self.distribution.sources}
 
     @cached_property
     def _extensions(self) -> dict[str, str]:

@@ -18,6 +18,8 @@ def read(distribution: Distribution, names: Collection[str]) -> dict[str, bytes]
     """Small members, such as headers."""
     if distribution.files is not None:
         return {name: read_file(distribution.files[name]) for name in names}
+    if all(name in distribution.kept for name in names):
+        return {name: distribution.kept[name] for name in names}
     found = {}
     with Archive(distribution.path) as archive:
         for entry in archive.entries:

@@ -81,6 +81,8 @@ class Distribution:
     members: Mapping[str, Member] = field(default_factory=dict, repr=False)
     sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The `.py` members, undecoded."""
+    kept: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The other members that its reader was asked to keep."""
     defects: tuple[Defect, ...] = ()
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The members that could not be read, each with the reason."""

@@ -12,10 +12,21 @@ from fnmatch import fnmatchcase
 from tvmbuild.dists import conditions
 
 _LOADERS = {"CDLL", "PyDLL", "LoadLibrary", "dlopen", "load_library", "load_module"}
-_WORTH_PARSING = (b"RTLD_", b"CDLL", b"LoadLibrary", b"dlopen", b"load_lib", b"load_module")
+# Parsing is most of the cost, so it is spared a module that only defines a loader or tells of one.
+_CALLS = [
+    re.compile(rb"%s(?<!def %s)%s[\s\\)]*[(#]" % (name, name, rest))
+    for name, rest in [
+        (b"DLL", b""),
+        (b"LoadLibrary", b""),
+        (b"dlopen", rb"\w*"),
+        (b"load_", rb"(?:lib\w*|module)"),
+    ]
+]
 _MAX_SIZE = 2 << 20
 _SUFFIX = re.compile(r"\.(?:so|dylib|dll|pyd)(?:\.[\d.]*)?$")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_BINDERS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr, ast.For, ast.comprehension)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context)
 
 
 @dataclass(frozen=True)
@@ -49,13 +60,17 @@ def stem(library: str) -> str:
 
 def load_sites(sources: Mapping[str, bytes], *, only_global: bool = False) -> list[LoadSite]:
     """The shallowest modules first, since those are the ones that an import runs."""
-    signs = (b"RTLD_GLOBAL",) if only_global else _WORTH_PARSING
     sites: list[LoadSite] = []
     for member in sorted(sources, key=lambda name: (name.count("/"), name)):
         source = sources[member]
-        if any(sign in source for sign in signs) and (tree := parse(source)):
+        may_load = b"RTLD_GLOBAL" in source if only_global else _may_load(source)
+        if may_load and (tree := parse(source)):
             sites += sorted(_Module(member, tree, sources).sites(), key=lambda site: site.line)
     return [site for site in sites if site.is_global or not only_global]
+
+
+def _may_load(source: bytes) -> bool:
+    return b"RTLD_" in source or any(call.search(source) for call in _CALLS)
 
 
 def parse(source: bytes) -> ast.Module | None:
@@ -103,13 +118,16 @@ class _Module:
                 self.calls[_name(node.func) or ""].append(node)
             elif isinstance(node, ast.Global):
                 shared += [(scope, name) for name in node.names]
-            for target, value in _bindings(node):
-                for part in ast.walk(target):
-                    if isinstance(part, ast.Name):
-                        self.values[scope, part.id].append(value)
+            elif isinstance(node, _BINDERS):
+                for target, value in _bindings(node):
+                    for part in ast.walk(target):
+                        if isinstance(part, ast.Name):
+                            self.values[scope, part.id].append(value)
+            inner = node if isinstance(node, _Function) else scope
             for child in ast.iter_child_nodes(node):
                 self.parents[child] = node
-                pending.append((child, node if isinstance(node, _Function) else scope))
+                if not isinstance(child, _LEAVES):
+                    pending.append((child, inner))
         for scope, name in shared:
             self.values[self.tree, name] += self.values.pop((scope, name), [])
 

@@ -1,11 +1,11 @@
 """From what a user names (a file, a folder, `name==version`) to distributions."""
 
+import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from tvmbuild import binary
 from tvmbuild.dists.distribution import Distribution, Probe
 from tvmbuild.dists.loose import read_loose
 from tvmbuild.dists.machines import Target
@@ -44,13 +44,18 @@ def locate(
 
 
 def read(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
-    """A wheel or a loose binary, told apart by their first bytes."""
+    return read_wheel(path, probes) if is_wheel(path) else read_loose(path, probes)
+
+
+def is_wheel(path: Path) -> bool:
+    """Rather than a loose binary. Raises InputError for what cannot be either."""
     if not path.is_file():
-        raise InputError(f"cannot read {path}: it is not a regular file")
+        cause = "it is not a regular file" if path.exists() else "it is a link to nothing"
+        raise InputError(
+            f"cannot read {path}: {cause if os.path.lexists(path) else 'no such file'}"
+        )
     with path.open("rb") as file:
-        head = file.read(binary.HEAD_SIZE)
-    is_wheel = head.startswith(b"PK") or path.suffix.lower() == ".whl"
-    return read_wheel(path, probes) if is_wheel else read_loose(path, probes)
+        return file.read(2) == b"PK" or path.suffix.lower() == ".whl"
 
 
 def _download(project: str, version: str, platform: str | None, machine: Target | None) -> Path:

@@ -1,10 +1,11 @@
 """Read a wheel in one pass: each member is inflated once, hashed, and parsed if it is a binary."""
 
+import fnmatch
 import hashlib
 import mmap
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -32,20 +33,24 @@ LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 _IN_MEMORY = 16 << 20
 _WORTH_A_THREAD = 1 << 20
 _THREADS = 2
-_LINKER_SCRIPT = re.compile(rb"^\s*(?:INPUT|GROUP)\s*\(", re.MULTILINE)
+_MAX_KEPT = 16 << 20
+_LINKER_SCRIPT = re.compile(rb"^[ \t]*(?:INPUT|GROUP)\s*\(", re.MULTILINE)
 
 
 @dataclass
 class _Scanned:
     member: Member | None = None
     natives: tuple[Native, ...] = ()
-    source: bytes | None = None
+    text: bytes | None = None
     unreadable: str | None = None
     impostor: bool = False
 
 
-def read_wheel(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
-    """Raises InputError if the file is no wheel at all; lesser faults are in the result."""
+def read_wheel(path: Path, probes: Sequence[Probe] = (), keep: Sequence[str] = ()) -> Distribution:
+    """Raises InputError if the file is no wheel at all; lesser faults are in the result.
+
+    Members that match a pattern in `keep` stay in memory, as the Python sources do.
+    """
     with Archive(path) as archive:
         names = [entry.filename for entry in archive.entries]
         folders = dist_info.folders(names)
@@ -57,9 +62,23 @@ def read_wheel(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
             raise InputError(
                 f"{path} has over the limit of {MAX_SOURCES_SIZE >> 20:,} MiB of Python source"
             )
-        metadata, record, defects = _read_dist_info(archive, folders)
-        scans = dict(zip(names, _scan_all(archive, record or {}, probes), strict=True))
+        inflated_already: dict[ZipInfo, bytes] = {}
+        metadata, record, defects = _read_dist_info(archive, folders, inflated_already)
+        kept = _to_keep(archive, keep)
 
+        def scan(entry: ZipInfo) -> _Scanned:
+            recorded = record and record.get(entry.filename)
+            text = inflated_already.get(entry)
+            chunks = archive.chunks(entry) if text is None else iter([text])
+            algorithm = recorded.algorithm if recorded else "sha256"
+            try:
+                return _scan(entry, chunks, algorithm, probes, keep=entry.filename in kept)
+            except CorruptMemberError as error:
+                return _Scanned(unreadable=str(error))
+
+        scans = dict(zip(names, _scan_all(archive.entries, scan), strict=True))
+
+    texts = {name: scan.text for name, scan in scans.items() if scan.text is not None}
     members = {name: scan.member for name, scan in scans.items() if scan.member}
     defects += dist_info.member_defects(names)
     if record is not None:
@@ -74,7 +93,8 @@ def read_wheel(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
         metadata=metadata,
         natives=tuple(native for name in sorted(scans) for native in scans[name].natives),
         members=members,
-        sources={name: scan.source for name, scan in scans.items() if scan.source is not None},
+        sources={name: text for name, text in texts.items() if name.endswith(".py")},
+        kept={name: text for name, text in texts.items() if name in kept},
         defects=tuple(defects),
         unreadable={name: scan.unreadable for name, scan in scans.items() if scan.unreadable},
     )
@@ -98,7 +118,7 @@ def is_impostor(name: str, head: bytes) -> bool:
 
 
 def _read_dist_info(
-    archive: Archive, folders: list[str]
+    archive: Archive, folders: list[str], contents: dict[ZipInfo, bytes]
 ) -> tuple[Metadata | None, dict[str, dist_info.Recorded] | None, list[Defect]]:
     if len(folders) > 1:
         return None, None, [Defect("there is more than one .dist-info folder", tuple(folders))]
@@ -111,7 +131,7 @@ def _read_dist_info(
             defects.append(Defect(f"the required {name} file is missing", (member,)))
             return None
         try:
-            return archive.read(entries[member])
+            return contents.setdefault(entries[member], archive.read(entries[member]))
         except CorruptMemberError as error:
             defects.append(Defect(f"{name} cannot be read: {error}", (member,)))
             return None
@@ -131,24 +151,23 @@ def _read_dist_info(
     return metadata, record, defects
 
 
-def _scan_all(
-    archive: Archive, record: dict[str, dist_info.Recorded], probes: Sequence[Probe]
-) -> list[_Scanned]:
-    def scan(entry: ZipInfo) -> _Scanned:
-        recorded = record.get(entry.filename)
-        try:
-            return _scan(archive, entry, recorded.algorithm if recorded else "sha256", probes)
-        except CorruptMemberError as error:
-            return _Scanned(unreadable=str(error))
+def _to_keep(archive: Archive, patterns: Sequence[str]) -> set[str]:
+    """None, if they are too much. Whoever wants one then reads it from the wheel."""
+    wanted = re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
+    entries = [entry for entry in archive.entries if wanted(entry.filename)]
+    fit = sum(entry.file_size for entry in entries) <= _MAX_KEPT
+    return {entry.filename for entry in entries if fit}
 
+
+def _scan_all(entries: Sequence[ZipInfo], scan: Callable[[ZipInfo], _Scanned]) -> list[_Scanned]:
     # Inflating and hashing release the GIL, so large members go to threads, the largest first.
     # Small ones are mostly interpreter work, which threads would only slow down.
-    large = [entry for entry in archive.entries if entry.file_size >= _WORTH_A_THREAD]
+    large = [entry for entry in entries if entry.file_size >= _WORTH_A_THREAD]
     pool = ThreadPoolExecutor(_THREADS)
     try:
         pending = {e: pool.submit(scan, e) for e in sorted(large, key=lambda e: -e.file_size)}
-        done = {entry: scan(entry) for entry in archive.entries if entry not in pending}
-        return [done[e] if e in done else pending[e].result() for e in archive.entries]
+        done = {entry: scan(entry) for entry in entries if entry not in pending}
+        return [done[e] if e in done else pending[e].result() for e in entries]
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -157,11 +176,12 @@ def _is_source(entry: ZipInfo) -> bool:
     return entry.filename.endswith(".py") and entry.file_size <= MAX_TEXT_SIZE
 
 
-def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Probe]) -> _Scanned:
+def _scan(
+    entry: ZipInfo, chunks: Iterator[bytes], algorithm: str, probes: Sequence[Probe], *, keep: bool
+) -> _Scanned:
     digest = hashlib.new(algorithm)
 
     def hashed() -> Iterator[bytes]:
-        chunks = archive.chunks(entry)
         for chunk in _read_ahead(chunks) if entry.file_size > _IN_MEMORY else chunks:
             digest.update(chunk)
             yield chunk
@@ -175,9 +195,9 @@ def _scan(archive: Archive, entry: ZipInfo, algorithm: str, probes: Sequence[Pro
                 scanned.natives = read_natives(entry.filename, image, probes)
             except binary.MalformedError as error:
                 scanned.unreadable = str(error)
-    elif _is_source(entry):
-        scanned.source = b"".join([head, *rest])
     else:
+        if keep or _is_source(entry):
+            scanned.text = b"".join([head, *rest])
         for _ in rest:
             pass
         scanned.impostor = is_impostor(entry.filename, head)
