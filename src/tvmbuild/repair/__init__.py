@@ -1,18 +1,15 @@
 """Write a fixed copy of a wheel, with no source and no compiler, and without running any of it."""
 
-import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from tvmbuild import storage
 from tvmbuild.audit import Result, audit, remedies
 from tvmbuild.dists import targets
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.errors import InputError, UsageError
-from tvmbuild.repair import drafts
+from tvmbuild.repair import drafts, scratch
 from tvmbuild.repair.outcomes import Changes, RefusalError, Repair
 
 __all__ = ["STEPS", "Changes", "RefusalError", "Repair", "Step", "repair"]
@@ -53,10 +50,9 @@ def repair(
     original = drafts.read(source)
     others = _read_neighbours(neighbours, original)
 
-    with tempfile.TemporaryDirectory(prefix="tvmbuild-repair-") as temporary:
-        scratch = Path(temporary)
+    with scratch.folder() as temporary:
         draft = drafts.prepare(
-            original, others, scratch, keep=[*keep], skip=skip, library_path=searched
+            original, others, temporary, keep=[*keep], skip=skip, library_path=searched
         )
         outcome = Repair(source, draft.name.filename, draft.changes, draft.notes)
         if folder is None:
@@ -67,7 +63,7 @@ def repair(
             if in_place:
                 raise UsageError(f"the result would replace {source}", "choose another folder")
             progress(f"writing {outcome.filename}")
-            made = drafts.write(draft, scratch)
+            made = drafts.write(draft, temporary)
         # Symbol tables are most of the memory in use, and the audit reads its own.
         dependencies = [other.path for other in others]
         del draft, original, others
@@ -78,8 +74,7 @@ def repair(
         if not outcome.changes and result.exit_status():
             return replace(outcome, audit=result)
         if not in_place:
-            with storage.whole_file(destination) as partial:
-                shutil.copyfile(made, partial)
+            scratch.deliver(made, destination)
     return replace(outcome, wheel=destination, audit=_moved(result, destination))
 
 
