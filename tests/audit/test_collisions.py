@@ -1,5 +1,6 @@
 """Each case is put to glibc's loader too, and the model must agree with it."""
 
+import shlex
 import shutil
 import subprocess
 
@@ -8,6 +9,8 @@ import pytest
 from tests.audit.packages import OPENS, imported, install, of_rule, package
 from tests.compiling import MACOS, SOURCES, WINDOWS
 from tvmbuild.audit import audit
+from tvmbuild.cli import main
+from tvmbuild.repair import repair
 
 GLOBAL, LOCAL = "os.RTLD_GLOBAL", "os.RTLD_LOCAL"
 ONE, TWO = (f"--version-script={SOURCES / name}.map" for name in ("one", "two"))
@@ -74,6 +77,7 @@ def test_names_the_order_and_the_way_out(answering, tmp_path):
         ("answer",),
     )
     assert finding.fix.startswith("import two before one")
+    assert not finding.repairable
     assert imported(install(tmp_path / "env", one, two), "two", "one").stdout == "2\n"
     assert of_rule(audit([one, two]), "symbol-collision") == []
     assert collisions(one, dependencies=[two])[0].artifact == one.name
@@ -148,6 +152,41 @@ def test_two_identical_llvms_crash(compiler, tmp_path):
     assert imported(site, "one", "two").returncode < 0
     assert imported(site, "two", "one").returncode == 0
     assert (finding.severity, finding.count) == ("error", 2)
+
+
+@pytest.mark.parametrize("name", ["libone.so", "libLLVM.so.17"])
+def test_the_printed_repair_ends_the_crash(compiler, tmp_path, monkeypatch, name):
+    """A shared LLVM cannot be sealed, so there the library that it would harm is."""
+    one = package(tmp_path, "one", llvm(compiler, name), mode=GLOBAL)
+    two = package(tmp_path, "two", llvm(compiler, "libtwo.so"))
+    sealed, other = (one, two) if name == "libone.so" else (two, one)
+    (finding,) = collisions(one, two)
+    command = shlex.split(finding.fix, comments=True)
+    monkeypatch.chdir(tmp_path)
+
+    assert imported(install(tmp_path / "before", one, two), "one", "two").returncode < 0
+    assert finding.repairable
+    assert command[:3] == ["tvmbuild", "repair", str(sealed)]
+    assert main(command[1:]) == 0
+    (fixed,) = tmp_path.glob("fixed/*")
+    assert imported(install(tmp_path / "after", fixed, other), "one", "two").stdout == "2\n"
+    assert collisions(fixed, other) == []
+
+
+def test_no_repair_is_promised_where_the_symbols_must_stay(compiler, tmp_path):
+    """Each side has a second library that imports LLVM from the first."""
+    wheels = []
+    for name, mode in (("one", GLOBAL), ("two", LOCAL)):
+        host = compiler.library(f"libhost_{name}.so", "registry.cc", defines=("ONLY_HOST",))
+        plugin = compiler.library(f"lib{name}.so", "registry_user.cc", host, *ORIGIN)
+        wheels.append(package(tmp_path, name, plugin, host, mode=mode))
+    (finding,) = collisions(*wheels)
+
+    assert (finding.severity, finding.repairable) == ("error", False)
+    assert "tvmbuild repair" not in finding.fix
+    one, two = (repair(wheel, tmp_path / "fixed").wheel for wheel in wheels)
+    for index, pair in enumerate([(one, wheels[1]), (wheels[0], two)]):
+        assert imported(install(tmp_path / f"env{index}", *pair), "one", "two").returncode < 0
 
 
 def test_a_shared_llvm_of_the_machines_takes_part(compiler, answering, tmp_path):

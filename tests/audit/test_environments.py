@@ -1,7 +1,10 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+import venv
+from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
@@ -53,6 +56,24 @@ def test_the_printed_command_mends_a_real_environment(wheels, env, tmp_path, cap
     assert "note[llvm-export]" in capsys.readouterr().out
 
 
+def test_a_package_from_an_index_is_repaired_and_reinstalled(wheels, env, tmp_path):
+    venv.create(env)
+    # pip itself stays outside, and the wheels' folder stands for the index.
+    settings = {"PIP_PYTHON": env / "bin/python", "PIP_FIND_LINKS": tmp_path, "PIP_NO_INDEX": "1"}
+    settings |= {"PATH": Path(sys.executable).parent, "TVMBUILD_CACHE_DIR": tmp_path / "cache"}
+
+    def shell(command):
+        return subprocess.run(command, shell=True, cwd=env, env=os.environ | settings).returncode
+
+    assert shell("pip install one two") == 0
+    assert shell("bin/python -c 'import one, two'") != 0
+    (finding,) = of_rule(audit(environment=env), "symbol-collision")
+
+    assert finding.repairable and finding.fix.startswith("tvmbuild repair one==1.0 ")
+    assert shell(finding.fix) == shell("bin/python -c 'import one, two'") == 0
+    assert errors(env) == []
+
+
 @pytest.mark.parametrize(
     ("file", "text"),
     [
@@ -99,6 +120,9 @@ def test_a_package_from_elsewhere(wheels, env, tmp_path, way):
 def test_a_target_joins_the_environment_in_its_packages_place(wheels, env, tmp_path):
     install(env, wheels[1])
     assert errors(env, wheels[0]) == ["llvm-export", "symbol-collision"]
+
+    fixes = (f.fix for f in of_rule(audit([wheels[0]], environment=env), "symbol-collision"))
+    assert "pip uninstall two" in next(fixes)
 
     install(env, wheels[0])
     assert errors(env, make_wheel(tmp_path, name="one", version="2.0")) == []

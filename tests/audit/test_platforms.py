@@ -1,6 +1,6 @@
 import pytest
 
-from tests.audit.packages import of_rule
+from tests.audit.packages import of_rule, package
 from tests.compiling import LINUX, MACOS, SOURCES
 from tests.wheels import make_wheel
 from tvmbuild.audit import audit
@@ -51,7 +51,8 @@ def test_glibc(module, judged, platform, fits):
     assert len(found) == (not fits)
     for finding in found:
         assert "needs GLIBC_2.34" in finding.message
-        assert "--platform-tag manylinux_2_34_x86_64" in finding.fix
+        assert "true of it is manylinux_2_34_x86_64" in finding.detail
+        assert finding.repairable
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,16 @@ def test_a_target(module, judged):
         (found,) = on_thor(platform, binary, python=python)
         assert found[0] == severity
         assert words in found[1]
+
+
+@pytest.mark.parametrize(
+    ("target", "source", "fails"), [(LINUX, None, True), (LINUX, "pass", False), (ARM, None, False)]
+)
+def test_a_pure_wheel_that_opens_a_library(compiler, tmp_path, target, source, fails):
+    library = compiler.library("libx.so", "supplier.c", target=target)
+    wheel = package(tmp_path, "demo", library, source=source, tag="py3-none-any")
+
+    assert len(of_rule(audit([wheel], target=THOR), "platform-tag")) == fails
 
 
 def test_a_target_of_the_users_own(module, tmp_path, capsys):

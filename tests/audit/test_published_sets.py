@@ -27,3 +27,5 @@ def test_set(row):
     if errors and row["rule"] == "symbol-collision":
         assert (errors[0].artifact, errors[0].related) == (row["then"], (row["first"],))
         assert "The other order avoids it" in errors[0].detail
+        assert errors[0].repairable
+        assert row["first"] in errors[0].fix.partition(" -w ")[0]

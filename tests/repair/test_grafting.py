@@ -76,13 +76,17 @@ def test_what_others_supply_is_left_out_and_what_is_bundled_is_sealed(
     assert outcome.exit_status() == 0
 
 
-def test_a_tag_that_promises_too_much_is_corrected(compiler, repaired):
+@pytest.mark.parametrize("platform", ["manylinux2014", "manylinux_2_20"])
+def test_a_tag_that_promises_too_much_is_corrected(compiler, repaired, platform):
     members = {"libx.so": compiler.hosted("libx.so", str(SOURCES / "recent.c"), "-shared")}
-    case = repaired(members, wheel={"tag": "py3-none-manylinux2014_x86_64"})
+    case = repaired(members, wheel={"tag": f"py3-none-{platform}_x86_64"})
     (tags,) = case.after.glob("*.dist-info/WHEEL")
+    (finding,) = audit([case.outcome.source]).findings
 
+    assert finding.repairable and finding.fix.startswith("tvmbuild repair ")
     assert case.outcome.changes.grafted.platforms_after == ("manylinux_2_26_x86_64",)
-    assert "manylinux2014" not in tags.read_text()
+    assert platform not in tags.read_text()
+    assert case.outcome.audit.findings == ()
     assert repaired(members).outcome.changes is None
 
 

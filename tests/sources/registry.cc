@@ -6,6 +6,8 @@ void add() {
 }
 }  // namespace llvm
 
+#ifndef ONLY_HOST
 __attribute__((constructor)) static void option() { llvm::add(); }
 
 extern "C" int ASK() { return 2; }
+#endif

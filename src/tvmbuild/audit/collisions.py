@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
-from tvmbuild.audit import copies, duplicates, pip_commands
+from tvmbuild.audit import copies, duplicates, pip_commands, remedies
 from tvmbuild.audit.copies import Harm
-from tvmbuild.audit.exports import hiding_advice, most_telling_first
+from tvmbuild.audit.exports import hiding_advice, most_telling_first, obstacle_to_sealing
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.loader import Binding, Library, Members, Process
+from tvmbuild.audit.seals import Planner
 from tvmbuild.audit.subject import Subject
 
 
@@ -17,10 +18,14 @@ def collisions(members: Members) -> Iterator[tuple[Subject, Finding]]:
     for one, other in combinations(members.subjects, 2):
         if (one, other) not in sharing or not (one.judged or other.judged):
             continue
-        harms = [_harm(members, one, other), _harm(members, other, one)]
-        found = sorted(filter(None, harms), key=lambda h: (-h.severity.rank, -len(h.bindings)))
-        if found:
+        if found := _harms(members, one, other):
             yield _finding(members, found[0], found[1] if found[1:] else None)
+
+
+def _harms(members: Members, one: Subject, other: Subject) -> list[Harm]:
+    """For both orders, the worse first."""
+    harms = [_harm(members, one, other), _harm(members, other, one)]
+    return sorted(filter(None, harms), key=lambda h: (-h.severity.rank, -len(h.bindings)))
 
 
 def _harm(members: Members, first: Subject, then: Subject) -> Harm | None:
@@ -65,6 +70,35 @@ def _as_far_as_known(harm: Harm) -> Harm:
     return harm._replace(severity=Severity.WARNING) if is_doubtful else harm
 
 
+def _repair(members: Members, harm: Harm) -> str:
+    """The command that seals either side so that the harm ends. Empty if there is none."""
+    user, _, bound = harm.bindings[0]
+    first, then = bound.library.subject, user.subject
+    for library in (bound.library, user):
+        if not library.at_hand or obstacle_to_sealing(library.native):
+            continue
+        ours, links = library.subject, members.imported_first
+        # What other packages import from it must stay visible.
+        neighbours = [other for other in members.subjects if ours in links[other]]
+        if not ours.distribution.installed:
+            neighbours += [other for other in links[ours] if other not in neighbours]
+        around = [subject.distribution for subject in (ours, *neighbours)]
+        planner = Planner(Subject(ours.distribution, around))
+        if not planner.leaks_of(library.native).sources:
+            continue
+        decisions = {
+            own: planner.decide(own.native)
+            for own in members.libraries[ours]
+            if own.at_hand and own.contested and not obstacle_to_sealing(own.native)
+        }
+        with members.sealed(decisions):
+            left = _harms(members, first, then)
+        ends = all(other.severity.rank < harm.severity.rank for other in left)
+        if ends and (command := remedies.sealing_command(ours, neighbours)):
+            return command
+    return ""
+
+
 def _finding(members: Members, harm: Harm, reverse: Harm | None) -> tuple[Subject, Finding]:
     user, meant, bound = harm.bindings[0]
     winner, first, then = bound.library, bound.library.subject, user.subject
@@ -87,10 +121,11 @@ def _finding(members: Members, harm: Harm, reverse: Harm | None) -> tuple[Subjec
     else:
         order = f"The other order {'is less dangerous' if reverse else 'avoids it'}."
         cures.append(f"import {late} before {early}")
+    repair = _repair(members, harm)
     if then.distribution.installed or first.distribution.installed:
-        cures[:0] = pip_commands.for_collision(harm, first, then)
+        cures[:0] = pip_commands.for_collision(harm, first, then, repair)
     else:
-        cures.insert(0, pip_commands.known_cure(harm, first, then))
+        cures[:0] = [repair, pip_commands.known_cure(harm, first, then)]
         advice = hiding_advice(winner.binary) if winner.at_hand else "link LLVM statically"
         cures.append(f"in {first}, {advice}")
     blamed, member = (then, user) if then.judged else (first, winner)
@@ -104,5 +139,6 @@ def _finding(members: Members, harm: Harm, reverse: Harm | None) -> tuple[Subjec
         detail=f"{how}. {harm.why} {order}",
         fix=pip_commands.alternatives(cures),
         evidence=names,
+        repairable=bool(repair) and cures[0] == repair,
         related=[first if blamed is then else then],
     )

@@ -2,15 +2,19 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import structs
 
 from tvmbuild.abi import recording
 from tvmbuild.audit import search_path
 from tvmbuild.audit.exports import is_shared_llvm
 from tvmbuild.audit.llvm import is_llvm
+from tvmbuild.audit.seals import Decision
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.binary.mangling import owner
@@ -134,6 +138,25 @@ class Members:
                     if symbol.name in names:
                         library.contested.setdefault(symbol.name, []).append(symbol)
         return {(a, b) for group in set(names.values()) for a in group for b in group if a is not b}
+
+    @contextmanager
+    def sealed(self, decisions: Mapping[Library, Decision]) -> Iterator[None]:
+        """Within the block, these libraries are as `tvmbuild repair` would leave them."""
+        before = {library: library.contested for library in decisions}
+        for library, (hidden, protected, _) in decisions.items():
+            library.contested = {
+                name: [
+                    structs.replace(s, visibility="protected") if name in protected else s
+                    for s in own
+                ]
+                for name, own in library.contested.items()
+                if name not in hidden
+            }
+        try:
+            yield
+        finally:
+            for library, contested in before.items():
+                library.contested = contested
 
     def supplier(self, user: Library, name: str) -> Library | None:
         """A library out of the run path's reach, which Python code must load beforehand."""

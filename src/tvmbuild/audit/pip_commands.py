@@ -19,7 +19,11 @@ def alternatives(cures: Sequence[str]) -> str:
     first, *others = filter(None, cures)
     if not others:
         return first
-    return first + ("  # or " if first.startswith("pip ") else "; or ") + "; or ".join(others)
+    return (
+        first
+        + ("  # or " if first.startswith(("pip ", "tvmbuild ")) else "; or ")
+        + "; or ".join(others)
+    )
 
 
 def known_cure(harm: Harm, first: Subject, then: Subject) -> str:
@@ -31,14 +35,16 @@ def known_cure(harm: Harm, first: Subject, then: Subject) -> str:
     return shlex.join(["pip", "install", f"{metadata.name}>={cured}"])
 
 
-def for_collision(harm: Harm, first: Subject, then: Subject) -> list[str]:
-    culprit = _culprit(harm, first, then)
-    metadata = culprit.distribution.metadata
-    if metadata is None:
-        return [f"take {culprit.distribution.path} off the import path"]
+def for_collision(harm: Harm, first: Subject, then: Subject, repair: str) -> list[str]:
+    """The cures, the mildest first: an upgrade, the `repair` command if there is one, removal."""
     if cure := known_cure(harm, first, then):
-        return [cure]
-    return [_uninstall(culprit), f"try pip install --upgrade {shlex.quote(metadata.name)}"]
+        return [cure, repair]
+    culprit = _culprit(harm, first, then)
+    if not culprit.distribution.installed:
+        culprit = then if culprit is first else first
+    metadata = culprit.distribution.metadata
+    upgrade = f"try pip install --upgrade {shlex.quote(metadata.name)}" if metadata else ""
+    return [*filter(None, [repair]), _removal(culprit), upgrade]
 
 
 def _culprit(harm: Harm, first: Subject, then: Subject) -> Subject:
@@ -53,21 +59,23 @@ def _culprit(harm: Harm, first: Subject, then: Subject) -> Subject:
 def for_duplicate(one: Subject, other: Subject, severity: Severity) -> str:
     if severity != Severity.ERROR:
         return ""
-    # What nothing else requires is the one to go.
-    kept, dropped = sorted((one, other), key=lambda subject: not _is_required(subject))
-    if dropped.distribution.metadata is None:
-        return f"take {dropped.distribution.path} off the import path"
-    command = _uninstall(dropped)
+    # Only what is installed can go, and rather what nothing else requires.
+    kept, dropped = sorted(
+        (one, other), key=lambda s: (s.distribution.installed, not _is_required(s))
+    )
+    command = _removal(dropped)
     shared = dropped.distribution.members.keys() & kept.distribution.members.keys()
-    if shared and (metadata := kept.distribution.metadata):
+    metadata = kept.distribution.metadata
+    if shared and metadata and kept.distribution.installed and dropped.distribution.metadata:
         # Uninstalling one takes the files that they share with it.
         pin = f"{metadata.name}=={metadata.version}"
         command += " && " + shlex.join(["pip", "install", "--force-reinstall", "--no-deps", pin])
     return command
 
 
-def _uninstall(subject: Subject) -> str:
-    assert subject.distribution.metadata
+def _removal(subject: Subject) -> str:
+    if subject.distribution.metadata is None:
+        return f"take {subject.distribution.path} off the import path"
     return shlex.join(["pip", "uninstall", subject.distribution.metadata.name])
 
 

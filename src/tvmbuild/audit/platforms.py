@@ -2,8 +2,10 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
@@ -144,13 +146,14 @@ def _too_new_for_linux(subject: Subject, natives: list[Native], platform: str) -
     needy, versions = _lacking(natives, arch, manylinux.offer(*parsed))
     if not needy:
         return None
-    fix = f"build it against the sysroot of {platform}"
     own = [native.binary for native in natives if _machine(native) == ("elf", arch)]
-    if honest := manylinux.oldest_for(own, arch):
-        fix = f"python -m wheel tags --platform-tag {honest} WHEEL  # or {fix}"
+    honest = manylinux.oldest_for(own, arch)
     what = f"needs {versions}, which {platform} does not promise"
-    detail = "It installs on older systems, where loading it fails with 'version not found'."
-    return _error(subject, needy, what, detail, fix)
+    detail = "It installs on older systems, where loading it fails with 'version not found'. " + (
+        f"The oldest tag that is true of it is {honest}." if honest else "No manylinux tag fits it."
+    )
+    finding = _error(subject, needy, what, detail, f"build it against the sysroot of {platform}")
+    return replace(finding, repairable=honest is not None)
 
 
 def _too_new_for_macos(subject: Subject, natives: list[Native], platform: str) -> Finding | None:
@@ -169,13 +172,14 @@ def _too_new_for_macos(subject: Subject, natives: list[Native], platform: str) -
         return None
     own.sort(key=needs, reverse=True)
     major, minor = needs(own[0])
+    retag = ["--platform-tag", f"macosx_{major}_{minor}_{match[3]}", str(subject.distribution.path)]
     return _error(
         subject,
         own,
         f"needs macOS {major}.{minor}, but the wheel is tagged {platform}",
         "It installs on older releases, which may lack the symbols that it was linked with.",
-        f"python -m wheel tags --platform-tag macosx_{major}_{minor}_{match[3]} WHEEL  # or build "
-        f"it with MACOSX_DEPLOYMENT_TARGET={match[1]}.{match[2]}",
+        f"python -m wheel tags {shlex.join(retag)}  # or build it with "
+        f"MACOSX_DEPLOYMENT_TARGET={match[1]}.{match[2]}",
     )
 
 
@@ -183,7 +187,7 @@ def _on_target(
     subject: Subject, natives: list[Native], claimed: frozenset[Tag], target: Target
 ) -> Iterator[Finding]:
     machine, minor = ("elf", target.arch), target.glibc_version[1]
-    fix = f"use a wheel for {target.platform_tag}, or build one with tvmbuild build --target"
+    fix = f"use a wheel for {target.platform_tag}, or build one with tvmbuild build"
 
     def about_the_wheel(severity: Severity, message: str) -> Finding:
         detail = "An installer will refuse it there."
@@ -201,8 +205,7 @@ def _on_target(
         pythons = ", ".join(sorted({f"{tag.interpreter}-{tag.abi}" for tag in claimed}))
         ours = " or ".join(target.python)
         yield about_the_wheel(Severity.WARNING, f"the wheel is for {pythons}, not Python {ours}")
-    loose = [n for n in subject.distribution.natives if n.binary.arch not in _DEVICES]
-    if not claimed and (misfits := _misfits(loose, machine)):
+    if misfits := _unpromised_misfits(subject, platforms, machine):
         what = f"is for {_spelled(_machine(misfits[0]))}, and the target is {_spelled(machine)}"
         yield _error(subject, misfits, what, "It cannot run there.", "build it for the target")
 
@@ -217,6 +220,17 @@ def _on_target(
             f"build it against the sysroot of {target.platform_tag}",
         )
     yield from _misaligned(subject, [n for n in natives if _machine(n) == machine], target)
+
+
+def _unpromised_misfits(subject: Subject, platforms: list[str], machine: _Machine) -> list[Native]:
+    """The binaries for another machine, where no tag names one."""
+    natives = [n for n in subject.distribution.natives if n.binary.arch not in _DEVICES]
+    if not platforms:
+        return _misfits(natives, machine)
+    if platforms != ["any"] or machine in map(_machine, natives):
+        return []
+    # Pure wheels carry launchers and optional helpers, so only a library that is opened counts.
+    return [n for n in natives if n.binary.format == "elf" and subject.is_opened(n)]
 
 
 def _misaligned(subject: Subject, natives: list[Native], target: Target) -> Iterator[Finding]:
