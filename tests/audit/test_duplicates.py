@@ -52,6 +52,16 @@ def test_extension_modules_may_share_a_name(compiler, tmp_path):
     assert duplicates(*(package(tmp_path, n, m) for n, m in zip("ab", modules, strict=True))) == []
 
 
+def test_so_may_any_libraries_that_are_opened_by_path(compiler, tmp_path):
+    wheels = [
+        package(tmp_path, name, compiler.library("_C.so", "answer.c", defines=defines))
+        for name, defines in (("one", ("VALUE=1",)), ("two", ("VALUE=2", "ASK=ask_two")))
+    ]
+
+    assert imported(install(tmp_path / "env", *wheels), "one", "two").stdout == "2\n"
+    assert duplicates(*wheels) == []
+
+
 @pytest.mark.parametrize(("defines", "words"), [((), "each hold a TVM"), (("FFI",), "C API")])
 def test_a_second_runtime_under_any_name(compiler, tmp_path, defines, words):
     one, two = (

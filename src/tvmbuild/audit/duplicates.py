@@ -10,7 +10,7 @@ from tvmbuild.abi import recording, records
 from tvmbuild.audit import pip_commands
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.loader import Library, Members
-from tvmbuild.audit.subject import Subject, is_extension
+from tvmbuild.audit.subject import Subject
 from tvmbuild.dists import contents
 
 _TVM_RUNTIME = frozenset({"TVMBackendAllocWorkspace", "TVMBackendParallelLaunch"})
@@ -42,7 +42,7 @@ def duplicates(members: Members) -> Iterator[tuple[Subject, Finding]]:
         blamed, rest = (other, one) if other.subject.judged else (one, other)
         also = {cause.other.native.member for cause in causes} - {other.native.member}
         cures = [worst.fix]
-        if other.subject.distribution.installed:
+        if any(subject.distribution.installed for subject in pair):
             cures.insert(0, pip_commands.for_duplicate(one.subject, other.subject, worst.severity))
         finding = blamed.subject.finding(
             "duplicate-library",
@@ -60,8 +60,10 @@ def duplicates(members: Members) -> Iterator[tuple[Subject, Finding]]:
 
 def are_one_tvm_library(one: Library, other: Library) -> bool:
     """Whether they are two builds of the same part of TVM."""
+    # Any user of TVM's headers exports some of their inline code, which is weak.
     return one.name == other.name and all(
-        any(_ONLY_IN_TVM.match(s.name) for s in library.binary.exports) for library in (one, other)
+        any(s.binding == "global" and _ONLY_IN_TVM.match(s.name) for s in library.binary.exports)
+        for library in (one, other)
     )
 
 
@@ -132,15 +134,17 @@ def _same_name(members: Members) -> Iterator[_Duplicate]:
                     "Whichever is installed last overwrites the other's library.",
                     "keep them in separate environments",
                 )
+    needed = {name for own in members.libraries.values() for x in own for name in x.needed}
     for name, libraries in members.named.items():
         for one, other in _rivals(libraries):
-            users = {
-                library: [x for x in members.libraries[library.subject] if name in x.needed]
-                for library in (one, other)
-            }
-            # Python opens an extension module by its path, and many share a name.
-            is_by_path = not any(users.values())
-            if not (is_by_path and is_extension(one.native)) and not _identical(one, other):
+            # Libraries that are only ever opened by their paths are both loaded, whatever their
+            # names. Many extension modules and plugins share one.
+            is_by_path = name not in needed and not are_one_tvm_library(one, other)
+            if not is_by_path and not _identical(one, other):
+                users = {
+                    library: [x for x in members.libraries[library.subject] if name in x.needed]
+                    for library in (one, other)
+                }
                 yield _substituted(name, one, other, users)
 
 
