@@ -84,6 +84,14 @@ RULES = {
         Rule("cuda-arch", "the target's GPU cannot run its GPU code", cuda.architectures),
         Rule("platform-tag", "binaries need more than the tag or target gives", platforms.tags),
         Rule("wheel-integrity", "RECORD, names or members are wrong", integrity.defects),
+        # The project's policy decides these: see own_rules.py and waivers.py.
+        Rule(
+            "forbidden-namespace",
+            "a binary exports a namespace that the policy forbids",
+            foresees=True,
+        ),
+        Rule("export-list", "a binary's exports are not those that the policy lists"),
+        Rule("stale-ignore", "an ignore in the policy has expired or matches nothing"),
     )
 }
 
