@@ -48,12 +48,15 @@ def judged(path):
 
 
 def listed(path):
-    """Our reading and cuobjdump's, which does not mark a cubin as specific to a family."""
+    """Our reading and cuobjdump's, which marks no cubin as a family's. None if it refuses."""
     natives = read_loose(path, [fatbin.probe]).natives
     codes = {c for n in natives if (g := n.found(GpuCode)) for own in g.fatbins for c in own}
     ours = {(c.kind, f"{c.arch}{c.variant.strip('f' * (c.kind == 'cubin'))}") for c in codes}
     command = ["cuobjdump", "--list-elf", "--list-ptx", path]
-    text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "Invalid ELF" in done.stderr:
+        return ours, None
+    text = done.stdout
     return ours, {(kind, arch) for arch, kind in re.findall(r"\.sm_(\w+)\.(cubin|ptx)", text)}
 
 

@@ -66,5 +66,8 @@ def test_exports_agree_with_llvm(compiler, tmp_path, filename):
 @pytest.mark.parametrize("filename", (HERE / "popular.txt").read_text().split())
 def test_no_false_error(filename):
     rules = ("missing-library", "wheel-integrity", "platform-tag", "unbound-context")
+    errors = [f for f in findings(filename) if f.rule in rules and f.severity == "error"]
 
-    assert [f for f in findings(filename) if f.rule in rules and f.severity == "error"] == []
+    # A stray test program, whose run path does not reach torch/lib. ldd finds the same.
+    broken = {"torch/bin/test_shim"} if filename.startswith("torch-") else set()
+    assert {finding.member for finding in errors} == broken

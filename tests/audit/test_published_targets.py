@@ -13,6 +13,7 @@ from tests.audit.test_published import download
 from tvmbuild.audit import audit, manylinux
 from tvmbuild.dists import machines
 from tvmbuild.dists.wheel import read_wheel
+from tvmbuild.repair import repair
 
 pytestmark = pytest.mark.real
 
@@ -20,11 +21,15 @@ TFLITE = "tflite_runtime-2.12.0-cp38-cp38-manylinux2014_aarch64.whl"
 BITSANDBYTES = "bitsandbytes-0.46.1-py3-none-manylinux_2_24_aarch64.whl"
 
 
-def test_a_tag_that_promises_too_much():
+def test_a_tag_that_promises_too_much(tmp_path):
     (finding,) = of_rule(audit([download(TFLITE)]), "platform-tag")
 
     assert finding.severity == "error"
     assert "GLIBC_2.34" in finding.message
+    assert finding.repairable
+    outcome = repair(download(TFLITE), tmp_path)
+    assert outcome.changes.grafted.platforms_after == ("manylinux_2_34_aarch64",)
+    assert of_rule(outcome.audit, "platform-tag") == []
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,10 @@ def test_fatbins_agree_with_cuobjdump(tmp_path):
         names = [name for name in archive.namelist() if re.search(r"_cuda\d+\.so$", name)]
         archive.extractall(tmp_path, names)
 
-    assert len(names) == 10
-    for name in names:
-        ours, theirs = listed(tmp_path / name)
+    readings = [listed(tmp_path / name) for name in names]
+    # cuobjdump 13 refuses the libraries that CUDA 12.0 to 12.2 built. cuobjdump 12 reads them all.
+    compared = [(ours, theirs) for ours, theirs in readings if theirs is not None]
+
+    assert len(readings) == 10 and len(compared) >= 7
+    for ours, theirs in compared:
         assert ours == theirs != set()

@@ -79,6 +79,21 @@ def test_a_wheel_that_no_release_suits_is_refused(compiler, repaired):
         repaired({"libx.so": library}, wheel={"requires": ["apache-tvm-ffi"]})
 
 
+def test_the_printed_command_seals_a_wheel_that_cannot_be_pinned(
+    compiler, with_llvm, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    library = compiler.library("libx.so", SOURCES / "ffi_user.c", defines=("SYMBOL=TVMFFINever",))
+    members = {"libx.so": library, "lib1.so": with_llvm(1)}
+    wheel = make_wheel(tmp_path, members, requires=["apache-tvm-ffi"])
+    (fix,) = (
+        finding.fix for finding in audit([wheel]).findings if finding.repairable and finding.member
+    )
+
+    assert main(shlex.split(fix, comments=True)[1:]) == 1
+    assert "llvm-export" not in [finding.rule for finding in audit(["fixed"]).findings]
+
+
 def test_the_printed_command_pins_a_wheel_that_cannot_be_sealed(compiler, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     members = {**SOURCE, "libx.dylib": compiler.library("libx.dylib", "leaky.cc", target=MACOS)}
