@@ -2,20 +2,74 @@
 
 import hashlib
 import os
-import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
+if sys.platform != "win32":
+    import fcntl
 
-def cache_dir() -> Path:
-    """The per-user cache: downloads, toolchains, work folders and the compiler cache."""
+TAG, IN_USE = "CACHEDIR.TAG", ".in-use"
+PARTIAL = r"\.[0-9a-f]{16}\.partial"
+"""The name of what is on its way in or out, and of what a killed process left so."""
+
+_TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is tvmbuild's cache.\n"
+_held: set[Path] = set()
+
+
+def cache_location() -> Path:
+    """Where the cache is, or would be. To use it, call `cache_dir`."""
     chosen = os.environ.get("TVMBUILD_CACHE_DIR")
-    return (
-        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("tvmbuild")
-    )
+    if not chosen:
+        return platformdirs.user_cache_path("tvmbuild")
+    return Path(os.path.realpath(Path(chosen).expanduser()))
+
+
+def cache_dir(*, hold: bool = True) -> Path:
+    """The per-user cache: downloads, toolchains, work folders and the compiler cache.
+
+    It is held in use until this process ends, so that no prune takes what the process counts on.
+    """
+    root = cache_location()
+    # A cache that cannot be written may still be read, and whoever must write reports the cause.
+    with suppress(OSError):
+        root.mkdir(parents=True, exist_ok=True)
+        if not any(root.iterdir()):
+            (root / TAG).write_bytes(_TAG_TEXT)
+        if hold and root not in _held and sys.platform != "win32":
+            _held.add(root)
+            fcntl.flock(os.open(root / IN_USE, os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
+    return root
+
+
+def is_own(root: Path) -> bool:
+    """Whether the folder began as tvmbuild's cache, rather than being shared with other things."""
+    with suppress(OSError):
+        return (root / TAG).read_bytes() == _TAG_TEXT
+    return root == platformdirs.user_cache_path("tvmbuild")
+
+
+@contextmanager
+def if_unused(root: Path) -> Iterator[bool]:
+    """Whether no process holds the cache. If none does, new ones wait for the block to end."""
+    if sys.platform == "win32":
+        yield True  # Nothing is built there, and an open file cannot be deleted.
+        return
+    with (root / IN_USE).open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            unused = True
+        except BlockingIOError:
+            unused = False
+        yield unused
+
+
+def partial_beside(path: Path) -> Path:
+    """Beside it, because a rename is atomic only within one file system."""
+    return path.with_name(f".{os.urandom(8).hex()}.partial")
 
 
 def sha256_of(path: Path) -> str:
@@ -27,8 +81,7 @@ def sha256_of(path: Path) -> str:
 def whole_file(destination: Path) -> Iterator[Path]:
     """Yield a path to write; it becomes `destination` only if the block succeeds."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the destination, because a rename is atomic only within one file system.
-    partial = destination.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = partial_beside(destination)
     try:
         yield partial
         partial.replace(destination)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -216,5 +217,5 @@ class Subject:
 def is_extension(native: Native) -> bool:
     """Whether Python can import it under its file's name."""
     module = posixpath.basename(native.member).partition(".")[0]
-    entries = (f"PyInit_{module}", f"PyModExport_{module}")
-    return any(symbol.name in entries for symbol in native.binary.exports)
+    entries = {f"PyInit_{module}", f"PyModExport_{module}"}
+    return not entries.isdisjoint(map(attrgetter("name"), native.binary.exports))

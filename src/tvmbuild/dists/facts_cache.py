@@ -70,7 +70,7 @@ class FactsCache:
 
     def __init__(self, probes: Sequence[Probe], keep: Sequence[str] = ()) -> None:
         self._probes, self._keep = probes, keep
-        self._folder = storage.cache_dir() / "facts"
+        self._folder = storage.cache_location() / "facts"
         # What a closure or a partial looks for is in no file, so it could not be part of the key.
         is_plain = all(isinstance(p, FunctionType) and not p.__closure__ for p in probes)
         self._version = _tool_version() if is_plain else None
@@ -92,6 +92,7 @@ class FactsCache:
             wheel = read_wheel(path, self._probes, self._keep)
             if _identity(path) != before:
                 return wheel  # It is being written, so these may not be the facts of that hash.
+            storage.cache_dir(hold=False)
             _save(entry, lambda: self._encoded(wheel))
             self._has_grown = True
         return replace(wheel, sources=_Sources(wheel.sources, entry))
