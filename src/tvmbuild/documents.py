@@ -3,9 +3,10 @@
 import codecs
 import difflib
 import hashlib
+import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,6 +47,20 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(read_text(path))
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply") from None
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path} is not a JSON object")
+    return data
 
 
 def load(path: Path, shape: type[_T], schema: int = 1) -> _T:
@@ -73,10 +88,12 @@ def convert(data: object, shape: type[_T], origin: str) -> _T:
         message = str(error).replace("`$.", "`").replace("Object contains u", "u")
         message = message.replace("Object missing", "missing").replace(" field `", " key `")
         if unknown := re.match(r"unknown key `(.*?)`", message):
-            keys = set(_keys(msgspec.inspect.type_info(shape), set())) - {unknown[1]}
-            for near in difflib.get_close_matches(unknown[1].lower(), keys, n=1):
-                message += f"; did you mean `{near}`?"
+            message += _suggestion(unknown[1], _keys(shape))
+        elif unknown := re.match(r"Invalid enum value '(.*?)'", message):
+            message += _suggestion(unknown[1], _choices(shape))
         raise ConfigError(f"{origin}: {message}") from None
+    except UnicodeError:
+        raise ConfigError(f"{origin} holds a key or a choice that is not text") from None
 
 
 def digest(*values: object) -> str:
@@ -84,16 +101,35 @@ def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()
 
 
-def _keys(node: msgspec.inspect.Type, seen: set[type]) -> Iterator[str]:
+def _suggestion(found: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(found.lower(), set(known) - {found}, n=1)
+    return f"; did you mean `{near[0]}`?" if near else ""
+
+
+def _keys(shape: type) -> Iterator[str]:
+    for node in _nodes(msgspec.inspect.type_info(shape), set()):
+        if isinstance(node, msgspec.inspect.StructType):
+            yield from (field.encode_name for field in node.fields)
+
+
+def _choices(shape: type) -> Iterator[str]:
+    for node in _nodes(msgspec.inspect.type_info(shape), set()):
+        if isinstance(node, msgspec.inspect.LiteralType):
+            yield from map(str, node.values)
+        elif isinstance(node, msgspec.inspect.EnumType):
+            yield from (str(member.value) for member in node.cls)
+
+
+def _nodes(node: msgspec.inspect.Type, seen: set[type]) -> Iterator[msgspec.inspect.Type]:
+    yield node
     if isinstance(node, msgspec.inspect.StructType):
         if node.cls not in seen:
             for field in node.fields:
-                yield field.encode_name
-                yield from _keys(field.type, seen | {node.cls})
+                yield from _nodes(field.type, seen | {node.cls})
     elif isinstance(node, msgspec.inspect.UnionType):
         for member in node.types:
-            yield from _keys(member, seen)
+            yield from _nodes(member, seen)
     elif isinstance(node, msgspec.inspect.DictType):
-        yield from _keys(node.value_type, seen)
+        yield from _nodes(node.value_type, seen)
     elif isinstance(node, msgspec.inspect.CollectionType):
-        yield from _keys(node.item_type, seen)
+        yield from _nodes(node.item_type, seen)

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tvmbuild.abi import recording
-from tvmbuild.audit import remedies
-from tvmbuild.audit.findings import Artifact, Failure, Finding, Result, Severity
-from tvmbuild.audit.loader import Members
+from tvmbuild.audit import baseline as baselines
+from tvmbuild.audit import identity, own_rules
+from tvmbuild.audit.findings import Artifact, Failure, Finding, Result, Severity, Waiver
+from tvmbuild.audit.judging import Judged, judge
+from tvmbuild.audit.policy import Policy
 from tvmbuild.audit.reading import Reader
-from tvmbuild.audit.rules import RULES, probes_for
-from tvmbuild.audit.subject import Subject
+from tvmbuild.audit.rules import probes_for
+from tvmbuild.audit.waivers import Sieve
+from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.machines import Target
-from tvmbuild.errors import UsageError
+from tvmbuild.errors import InputError
 
 __all__ = ["Artifact", "Failure", "Finding", "Result", "Severity", "audit"]
 
@@ -25,6 +28,10 @@ def audit(
     environment: Path | None = None,
     target: Target | None = None,
     platform: str | None = None,
+    policy: Policy | None = None,
+    baseline: Sequence[str | Path] = (),
+    snapshot: bool = False,
+    cache: bool = True,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Result:
     """Audit wheels, folders of wheels, loose binaries and `name==version` pins.
@@ -34,60 +41,100 @@ def audit(
     with its packages, each target in the place of the package that it would replace. `target` adds
     that machine's rules. Only a pin uses the network, and `platform` picks its wheel. What cannot
     be read becomes one of the result's `failures`, and the rest is still judged.
+
+    No `policy` is ever looked for. `baseline` names saved files or earlier wheels, whose findings
+    do not count, and `snapshot` gives the result what such a file would hold.
     """
-    reader = Reader(probes_for(target), platform, target, progress)
-    judged = reader.targets(targets)
-    supplied = reader.targets(dependencies)
-    if environment is not None:
-        together = True
-        judged += reader.environment(environment, replaced_by=[*judged, *supplied])
-    if not judged and not reader.failures:
-        raise UsageError("there is nothing to audit")
-    everything = (*judged, *supplied)
+    policy = policy or Policy()
+    new_reader = partial(Reader, probes_for(target), platform, target, progress, cache=cache)
+    together, dependencies = together or environment is not None, [*dependencies]
+    run = partial(judge, dependencies=dependencies, policy=policy, together=together)
 
-    runtime = None
-    for distribution in filter(recording.is_runtime, everything if together else supplied):
-        with reader.reporting(distribution.path):
-            runtime = recording.release_of(distribution)
-    company: list[Subject] = []
-    subjects = [
-        Subject(one, everything, runtime, target, company, judged=index < len(judged))
-        for index, one in enumerate(everything)
+    # First, so that the earlier wheels' symbol tables are gone before the new ones are read.
+    earlier = new_reader()
+    entries = _baseline(baseline, earlier, run) if baseline else None
+    reader = new_reader()
+    judged = run(reader, targets, environment=environment)
+    failures = reader.failures + [
+        replace(failure, message=f"in the baseline: {failure.message}")
+        for failure in earlier.failures
+        if failure not in reader.failures
     ]
-    findings: dict[Subject, list[Finding]] = {s: [] for s in subjects if s.judged}
-    if together:
-        company += subjects
-    for subject, own in findings.items():
-        with reader.reporting(subject.distribution.path):
-            own += _alone(subject, [distribution.path for distribution in supplied])
-    if together:
-        members = Members(subjects)
-        for rule in RULES.values():
-            with reader.reporting(environment or "the set"):
-                for subject, finding in rule.check_set(members):
-                    findings[subject].append(finding)
-    artifacts = (_artifact(subject, own) for subject, own in findings.items())
-    return Result(tuple(artifacts), tuple(reader.failures))
 
-
-def _alone(subject: Subject, dependencies: Sequence[Path]) -> list[Finding]:
-    findings = [finding for rule in RULES.values() for finding in rule.check(subject)]
-    if subject.distribution.installed:
-        # These warn of neighbours that may come. Here the set's rules judge those that have.
-        findings = [
-            replace(finding, severity=Severity.NOTE) if RULES[finding.rule].foresees else finding
-            for finding in findings
-        ]
-    return remedies.with_commands(subject, findings, dependencies)
-
-
-def _artifact(subject: Subject, findings: Sequence[Finding]) -> Artifact:
-    return Artifact(
-        name=subject.distribution.artifact,
-        path=subject.distribution.path,
-        binaries=len({native.member for native in subject.distribution.natives}),
-        findings=tuple(
-            sorted(findings, key=lambda f: (-f.severity.rank, -f.count, f.member or ""))
-        ),
-        installed=subject.distribution.installed,
+    sieve = Sieve(policy)
+    artifacts = [
+        _artifact(subject.distribution, findings, sieve, entries)
+        for subject, findings in judged.findings.items()
+    ]
+    # What could not be read may be the very thing that an ignore or a list is for.
+    subjects = [] if reader.failures else [*judged.findings]
+    on_policy = (
+        *own_rules.unused_lists(subjects, policy),
+        *sieve.stale([subject.distribution for subject in subjects], judged.idle),
     )
+    return Result(
+        tuple(artifacts),
+        tuple(failures),
+        policy.path,
+        tuple(_graded(finding, policy) for finding in on_policy),
+        baselines.Baseline(1, tuple(_entries(judged))) if snapshot else None,
+    )
+
+
+def _baseline(
+    sources: Sequence[str | Path], reader: Reader, run: Callable[..., Judged]
+) -> list[baselines.Entry]:
+    entries: list[baselines.Entry] = []
+    wheels = []
+    for source in sources:
+        with reader.reporting(source):
+            if baselines.is_saved(source):
+                entries += baselines.load(Path(source)).artifacts
+            else:
+                wheels.append(source)
+    if wheels:
+        judged = run(reader, wheels)
+        entries += _entries(judged)
+        for wheel in (subject.distribution for subject in judged.findings):
+            for member, reason in wheel.unreadable.items():
+                error = InputError(f"cannot read {member} in {wheel.path}: {reason}")
+                reader.failed(wheel.path, error)
+    return entries
+
+
+def _entries(judged: Judged) -> list[baselines.Entry]:
+    return [baselines.entry(s.distribution, findings) for s, findings in judged.findings.items()]
+
+
+def _artifact(
+    distribution: Distribution,
+    findings: Iterable[tuple[Finding, str]],
+    sieve: Sieve,
+    entries: Sequence[baselines.Entry] | None,
+) -> Artifact:
+    line = identity.line_of(distribution)
+    before = baselines.counterpart(entries or (), distribution)
+    counting: list[Finding] = []
+    waived: list[Waiver] = []
+    for finding, cause in findings:
+        marked = replace(finding, fingerprint=identity.fingerprint(line, finding, cause))
+        left, taken = sieve.sift(marked, cause, distribution, before)
+        counting += [left] if left else []
+        waived += taken
+    return Artifact(
+        name=distribution.artifact,
+        path=distribution.path,
+        binaries=len({native.member for native in distribution.natives}),
+        findings=tuple(
+            sorted(counting, key=lambda f: (-f.severity.rank, -f.count, f.member or ""))
+        ),
+        installed=distribution.installed,
+        waived=tuple(waived),
+        comparison=None if entries is None else baselines.compare(before, distribution),
+        package=line.package,
+    )
+
+
+def _graded(finding: Finding, policy: Policy) -> Finding:
+    fingerprint = identity.fingerprint(identity.Line("", "", ""), finding, finding.message)
+    return replace(finding, severity=policy.severity_of(finding), fingerprint=fingerprint)

@@ -1,0 +1,105 @@
+"""What stays the same about an artifact and its findings from one release to the next.
+
+Baselines and fingerprints are stored by users, so a change here makes their old findings new.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tvmbuild import documents
+from tvmbuild.audit.findings import Finding
+from tvmbuild.dists.distribution import Distribution
+
+_VOLATILE = re.compile(
+    r"""-(?:[0-9a-f]{8}|[0-9a-f]{32})(?=[.-])           # auditwheel's and delvewheel's hashes
+    | \.(?:abi3|(?:cpython-|cp|pypy)\d[\w-]{0,64})(?=\.(?:so|pyd))  # an extension's Python
+    | -[^-/\s]{1,128}(?=\.(?:data|dist-info)/)          # the wheel's version
+    """,
+    re.VERBOSE,
+)
+_LIBRARY_VERSION = re.compile(r"(?<=\.so)(?:\.\d+){1,4}$|(?:\.\d+){1,4}(?=\.dylib$)")
+_PLATFORM_VERSION = re.compile(r"^(?:many)?(linux)(?:\d+|_\d+_\d+)?|^([a-z]+)(?:_\d+){1,2}(?=_)")
+_INCIDENTAL = re.compile(
+    r"and [\d,]+ more|(?<=Requires-Dist) \([^)]*\)|(?<!\S)\d[\d,]*(?!\S)|s(?=[\s,:]|$)"
+)
+
+# Each gives a member one finding at most, whose evidence says all there is to say.
+_ONE_CAUSE = frozenset({"llvm-export", "llvm-dynamic", "runtime-export", "unbound-context"})
+
+
+class Line(NamedTuple):
+    """The wheels that succeed one another."""
+
+    package: str
+    platform: str
+    """Without the system's version: `linux_x86_64`, `macosx_arm64`."""
+    abi: str
+
+
+class Part(NamedTuple):
+    """The least of a finding that can be ignored, or be known to a baseline."""
+
+    member: str | None
+    name: str | None
+
+
+def line_of(distribution: Distribution) -> Line:
+    metadata = distribution.metadata
+    if metadata is None:
+        kinds = (f"{n.binary.format}_{n.binary.arch}" for n in distribution.natives)
+        return Line(stable_member(distribution.artifact), _joined(kinds), "none")
+    platforms = (_PLATFORM_VERSION.sub(r"\1\2", tag.platform) for tag in metadata.tags)
+    return Line(metadata.name, _joined(platforms), _joined(tag.abi for tag in metadata.tags))
+
+
+def stable_name(name: str) -> str:
+    return _VOLATILE.sub("", name) if "." in name else name
+
+
+def stable_member(member: str) -> str:
+    return _LIBRARY_VERSION.sub("", stable_name(member))
+
+
+def lists_members(finding: Finding) -> bool:
+    """Whether its evidence is the members that show it, and not names within one member."""
+    return finding.member in finding.evidence or finding.rule == "wheel-integrity"
+
+
+def parts(finding: Finding) -> list[Part]:
+    """One for each item of its evidence, in the same order, or one for the whole."""
+    if not finding.evidence:
+        return [Part(finding.member, None)]
+    if lists_members(finding):
+        return [Part(member, None) for member in finding.evidence]
+    return [Part(finding.member, name) for name in finding.evidence]
+
+
+def cause(finding: Finding, run: Iterable[Distribution] = ()) -> str:
+    """What tells it from the rule's other findings on that member, such as which library is
+    missing: a digest of its message, less the counts, plurals and versions of the `run`'s wheels.
+    """
+    text = "" if finding.rule in _ONE_CAUSE else finding.message
+    if finding.rule.startswith("ffi-") and finding.evidence:
+        text = text.partition(": ")[0]  # What follows is its evidence again.
+    if finding.member:
+        text = text.replace(finding.member, "")
+    for wheel in run if text else ():
+        if metadata := wheel.metadata:
+            for spelling in (wheel.artifact, f"{metadata.name} {metadata.version}"):
+                text = text.replace(spelling, metadata.name)
+    text = _INCIDENTAL.sub("", stable_name(text).replace(" have ", " has "))
+    return _digest(*re.findall(r"[\w.+-]+", text))[:16]
+
+
+def fingerprint(line: Line, finding: Finding, cause: str) -> str:
+    return _digest(*line, finding.rule, stable_member(finding.member or ""), cause)[:32]
+
+
+def _joined(words: Iterable[str]) -> str:
+    return ".".join(sorted(set(words)))
+
+
+def _digest(*words: str) -> str:
+    # A name from a binary need not be valid Unicode.
+    return documents.digest(*map(ascii, words))
