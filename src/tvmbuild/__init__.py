@@ -1,1 +1,1 @@
-"""Audit, repair and rebuild the wheels of the TVM ecosystem."""
+"""Audit, repair and rebuild the wheels of the TVM ecosystem. The Python API is `tvmbuild.api`."""

@@ -7,7 +7,8 @@ command is chosen, so that start-up stays fast and an audit needs none of the bu
 import argparse
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from typing import NoReturn
 
 from tvmbuild.errors import TvmbuildError
 
@@ -20,6 +21,7 @@ _COMMANDS = {
     "lock": "resolve recipes to exact files and hashes",
     "explain": "what a rule means, the crash behind it, and the fix",
     "records": "generate the records of tvm-ffi releases from their published wheels",
+    "completion": "print the completion script for a shell",
 }
 
 
@@ -39,27 +41,51 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: str, remedy: str | None) -> None:
-    from tvmbuild.report.text import printable
+    from tvmbuild.report.escaping import inert
 
     # A message may quote a wheel or a compiler. Later lines get a bar, so that none can pass for
     # a command to a CI runner.
     first, *rest = message.split("\n")
     lines = [f"error: {first}", *(f"  | {line.removeprefix('  ')}" for line in rest)]
     for line in (*lines, *([f"  fix: {remedy}"] if remedy else [])):
-        print(printable(line).replace("##[", "##\\x5b"), file=sys.stderr)
+        print(inert(line), file=sys.stderr)
 
 
 def _dispatch(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    args = make_parser(arguments[:1]).parse_args(arguments)
+    status: int = args.run(args)
+    return status
+
+
+def make_parser(configured: Container[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """Only the `configured` commands are imported and get their options."""
+    parser = _Parser(
         prog="tvmbuild", description="Audit, repair and rebuild the wheels of the TVM ecosystem."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if arguments[:1] == [name]:
+        if name in configured:
             module = importlib.import_module(f"{__name__}.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
-    status: int = args.run(args)
-    return status
+    return parser
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        from tvmbuild.report.escaping import inert
+
+        # It quotes the arguments, and a glob makes arguments of any file's name.
+        super().error(inert(message))
+
+
+class _Version(argparse.Action):
+    """argparse's own action wants the version beforehand, and finding it would slow every start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"tvmbuild {version('tvmbuild')}")
+        parser.exit()

@@ -1,15 +1,20 @@
 """`tvmbuild audit`."""
 
 import argparse
+import importlib
 import sys
 from pathlib import Path
+from typing import TextIO
 
-from tvmbuild.audit import Severity, audit
+from tvmbuild.audit import Result, Severity, audit, baseline, policy
+from tvmbuild.cli import _files
 from tvmbuild.dists import machines
 from tvmbuild.errors import UsageError
-from tvmbuild.report import json, text
+from tvmbuild.report import text
+from tvmbuild.report.escaping import inert
 
-_FORMATS = {"text": text.write, "json": json.write}
+FORMATS = ("text", "json", "sarif", "github", "junit", "markdown")
+"""Each is a module of `report`, imported when it is asked for."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,14 +54,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TAG",
         help="for NAME==VERSION: any part of the platform tag to fetch (default: this machine's)",
     )
-    parser.add_argument("--format", choices=_FORMATS, default="text")
     parser.add_argument(
+        "--no-cache", action="store_true", help="read every wheel anew, and keep no facts about it"
+    )
+
+    gate = parser.add_argument_group("what fails the audit")
+    gate.add_argument(
         "--fail-on",
         choices=("error", "warning"),
-        default="error",
-        help="the lowest severity that gives exit status 1 (default: error)",
+        help="the lowest severity that gives exit status 1 (default: the policy's, or error)",
     )
-    parser.add_argument(
+    chosen = gate.add_mutually_exclusive_group()
+    chosen.add_argument(
+        "--policy",
+        type=_files.path,
+        metavar="FILE",
+        help="the policy (default: this project's tvmbuild.toml or pyproject.toml)",
+    )
+    chosen.add_argument("--no-policy", action="store_true", help="use no policy")
+    gate.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="count only what is new since this saved baseline or earlier wheel (repeatable)",
+    )
+    gate.add_argument(
+        "--save-baseline",
+        type=_files.path,
+        metavar="FILE",
+        help="save the findings and exports for a later --baseline",
+    )
+
+    output = parser.add_argument_group("output")
+    output.add_argument("--format", choices=FORMATS, default="text", help="the format of stdout")
+    output.add_argument(
+        "--output",
+        action="append",
+        default=[],
+        type=_output,
+        metavar="FORMAT=FILE",
+        help="also write a report to a file (repeatable)",
+    )
+    output.add_argument(
         "-v", "--verbose", action="store_true", help="list every symbol behind a finding"
     )
 
@@ -64,6 +104,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.env == "" or not (args.targets or args.env):
         raise UsageError("there is nothing to audit", "name a TARGET, or a folder with --env DIR")
+    if args.no_policy:
+        chosen = policy.Policy()
+    else:
+        chosen = policy.load(args.policy) if args.policy else policy.find()
+    _files.check(
+        [path for _, path in args.output] + ([args.save_baseline] if args.save_baseline else []),
+        inputs=[*args.targets, *args.dependencies, *args.baseline, chosen.path or ""],
+    )
     result = audit(
         args.targets,
         dependencies=args.dependencies,
@@ -71,21 +119,55 @@ def run(args: argparse.Namespace) -> int:
         environment=Path(args.env) if args.env else None,
         target=None if args.target is None else machines.load(args.target, args.recipes),
         platform=args.platform,
+        policy=chosen,
+        baseline=args.baseline,
+        snapshot=args.save_baseline is not None,
+        cache=not args.no_cache,
         progress=_progress,
     )
-    fail_on = Severity(args.fail_on)
+    fail_on = Severity(args.fail_on or chosen.settings.fail_on)
+
+    def write(name: str, stream: TextIO) -> None:
+        module = importlib.import_module(f"tvmbuild.report.{name}")
+        module.write(result, stream, fail_on=fail_on, verbose=args.verbose)
+
     for failure in result.failures:
         text.write_failure(failure, sys.stderr)
     if result.artifacts or args.format != "text":
         try:
-            _FORMATS[args.format](result, sys.stdout, fail_on=fail_on, verbose=args.verbose)
+            write(args.format, sys.stdout)
             sys.stdout.flush()
         except BrokenPipeError:
             # `| head` has seen enough. Without this, Python complains as it flushes on exit.
             sys.stdout = None
+    for name, path in args.output:
+        with _files.writing(path) as stream:
+            # The other formats hold the failures; a terminal has had them on stderr.
+            for failure in result.failures if name == "text" else ():
+                text.write_failure(failure, stream)
+            write(name, stream)
+    if args.save_baseline:
+        _save(result, args.save_baseline)
     return result.exit_status(fail_on)
+
+
+def _save(result: Result, path: Path) -> None:
+    assert result.snapshot is not None
+    if result.failures:
+        raise UsageError(f"{path} was not written, since it would lack what could not be read")
+    with _files.writing(path) as stream:
+        stream.write(baseline.encode(result.snapshot))
+
+
+def _output(argument: str) -> tuple[str, Path]:
+    name, _, path = argument.partition("=")
+    if name not in FORMATS or not path:
+        raise argparse.ArgumentTypeError(
+            f"{argument!r} is not FORMAT=FILE, with one of {', '.join(FORMATS)}"
+        )
+    return name, _files.path(path)
 
 
 def _progress(step: str) -> None:
     if sys.stderr.isatty():
-        print(text.printable(step), file=sys.stderr)
+        print(inert(step), file=sys.stderr)

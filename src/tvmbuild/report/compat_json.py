@@ -1,6 +1,5 @@
 """`compat` as one JSON document."""
 
-import json
 from collections.abc import Sequence
 from typing import TextIO
 
@@ -8,6 +7,7 @@ from tvmbuild.abi import compatibility
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.records import Release
 from tvmbuild.abi.verdicts import Verdict
+from tvmbuild.report import json
 from tvmbuild.verify.pairs import Measured, contradicts
 
 SCHEMA = 1
@@ -22,8 +22,7 @@ def write(rows: Sequence[Compatibility], measured: Sequence[Measured], stream: T
         "conflict": [row.consumer.name for row in compatibility.conflict(rows) if len(rows) > 1],
         **({"wheels": wheels} if len(wheels) > 1 else {}),
     }
-    # All ASCII, and without `##[`, which starts a command anywhere in a CI log.
-    stream.write(json.dumps(document, indent=2).replace("##[", "##\\u005b") + "\n")
+    json.dump(document, stream)
 
 
 def _wheel(row: Compatibility, measured: Measured) -> dict[str, object]:

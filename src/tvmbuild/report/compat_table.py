@@ -8,7 +8,7 @@ from tvmbuild.abi import compatibility
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.records import PROJECT, Release
 from tvmbuild.abi.verdicts import Reason, Verdict
-from tvmbuild.report.text import _draw, _Line, printable
+from tvmbuild.report.text import Line, draw, printable
 from tvmbuild.verify.pairs import Measured, contradicts
 
 _WIDTH = 100
@@ -29,10 +29,10 @@ def write(
         lines += [[], *_account(row, verbose), *_measurements(row, outcomes)]
     if len(rows) > 1:
         lines += [[], *_together(rows)]
-    _draw(lines, stream)
+    draw(lines, stream)
 
 
-def _table(rows: Sequence[Compatibility], measured: Sequence[Measured]) -> Iterator[_Line]:
+def _table(rows: Sequence[Compatibility], measured: Sequence[Measured]) -> Iterator[Line]:
     grid = [[("tvm-ffi", "bold"), *((_title(row), "bold") for row in rows)]]
     for release in rows[0].releases:
         name = (f"{release.name} (yanked)", "dim") if release.yanked else (release.name, "")
@@ -65,7 +65,7 @@ def _cell(row: Compatibility, release: Release, measured: Measured) -> tuple[str
     return text, style
 
 
-def _account(row: Compatibility, verbose: bool) -> Iterator[_Line]:
+def _account(row: Compatibility, verbose: bool) -> Iterator[Line]:
     consumer = row.consumer
     yield [(consumer.name, "bold")]
     if consumer.compiled:
@@ -98,7 +98,7 @@ def _account(row: Compatibility, verbose: bool) -> Iterator[_Line]:
         yield [("  (--verbose gives every reason)", "dim")]
 
 
-def _measurements(row: Compatibility, measured: Measured) -> Iterator[_Line]:
+def _measurements(row: Compatibility, measured: Measured) -> Iterator[Line]:
     endings = {outcome.last_lines[-1:] for outcome in measured.values()}
     if (
         len(measured) > 1
@@ -123,7 +123,7 @@ def _measurements(row: Compatibility, measured: Measured) -> Iterator[_Line]:
         yield [(f"  measured {len(measured)}, contradicting the prediction: {differing}", "")]
 
 
-def _together(rows: Sequence[Compatibility]) -> Iterator[_Line]:
+def _together(rows: Sequence[Compatibility]) -> Iterator[Line]:
     if pin := compatibility.common_pin(rows):
         yield [("suits them all: ", "bold"), (PROJECT + pin, "bold green")]
         return
@@ -143,7 +143,7 @@ def _spans(chosen: Sequence[Release], known: Sequence[Release]) -> str:
     return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
 
 
-def _wrapped(label: str, style: str, text: str) -> Iterator[_Line]:
+def _wrapped(label: str, style: str, text: str) -> Iterator[Line]:
     first, *rest = textwrap.wrap(
         printable(text),
         _WIDTH,

@@ -1,50 +1,153 @@
-"""An audit as one JSON document."""
+"""An audit as one JSON document. These types are also its schema, and what the Python API returns:
+a field may be added to them, but none removed or changed.
+"""
 
 import json
-from typing import TextIO
+from typing import Annotated, Any, Literal, TextIO
 
-from tvmbuild.audit.findings import Finding, Result, Severity
+import msgspec
+from msgspec import Meta, Struct
+
+from tvmbuild.audit import findings
+from tvmbuild.audit.findings import Result, Severity
 from tvmbuild.binary.mangling import demangle
+from tvmbuild.report.escaping import LOG_COMMAND
 
-SCHEMA = 1
 _EXAMPLES = 5
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """One cause, however many symbols show it. Its text may come from the wheel."""
+
+    rule: str
+    severity: Literal["error", "warning", "note"]
+    artifact: Annotated[str, Meta(description="The name of an artifact, or of the policy's file.")]
+    member: Annotated[str | None, Meta(description="Null for the artifact as a whole.")]
+    count: Annotated[int, Meta(description="How many symbols, members or releases show it.")]
+    message: Annotated[str, Meta(description="What and where. Its wording may change.")]
+    detail: Annotated[str, Meta(description="Why it hurts.")]
+    examples: Annotated[tuple[str, ...], Meta(description="A few of the evidence, demangled.")]
+    fix: str
+    repairable: Annotated[bool, Meta(description="Whether `tvmbuild repair` ends it.")]
+    related: Annotated[tuple[str, ...], Meta(description="In a set, the others with a part in it.")]
+    fingerprint: Annotated[str, Meta(description="The same for this cause in the next release.")]
+    evidence: Annotated[
+        tuple[str, ...], Meta(description="Every name, mangled. Only with --verbose.")
+    ] = ()
+
+
+class Waiver(Struct, frozen=True, kw_only=True):
+    """A finding, or the part of one, that does not count."""
+
+    by: Literal["ignore", "baseline"]
+    reason: Annotated[str | None, Meta(description="The ignore's reason.")]
+    finding: Finding
+
+
+class ExportChange(Struct, frozen=True, kw_only=True):
+    """How one binary's exports differ from the baseline's. The names are mangled."""
+
+    member: str
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+
+
+class Artifact(Struct, frozen=True, kw_only=True):
+    """A wheel, a loose binary or an installed package that was audited."""
+
+    name: str
+    binaries: int
+    baseline: Annotated[str | None, Meta(description="The artifact it was compared with, if any.")]
+    export_changes: tuple[ExportChange, ...]
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    """A target or a baseline that could not be read."""
+
+    target: str
+    message: str
+    fix: str | None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """The output of `tvmbuild audit --format json`. Later releases may add keys."""
+
+    schema: Literal[1]
+    passed: Annotated[bool, Meta(description="Whether the exit status is 0.")]
+    policy: Annotated[str | None, Meta(description="The policy's file, if there was one.")]
+    artifacts: tuple[Artifact, ...]
+    findings: tuple[Finding, ...]
+    waived: tuple[Waiver, ...]
+    failures: tuple[Failure, ...]
 
 
 def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
     dump(document(result, fail_on=fail_on, verbose=verbose), stream)
 
 
-def document(result: Result, *, fail_on: Severity, verbose: bool) -> dict[str, object]:
-    return {
-        "schema": SCHEMA,
-        "passed": result.exit_status(fail_on) == 0,
-        "artifacts": [{"name": a.name, "binaries": a.binaries} for a in result.artifacts],
-        "findings": [_finding(finding, verbose) for finding in result.findings],
-        "failures": [
-            {"target": failure.target, "message": failure.message, "fix": failure.remedy}
-            for failure in result.failures
-        ],
-    }
+def report(result: Result, fail_on: Severity) -> Report:
+    return Report(
+        schema=1,
+        passed=result.exit_status(fail_on) == 0,
+        policy=str(result.policy) if result.policy else None,
+        artifacts=tuple(map(_artifact, result.artifacts)),
+        findings=tuple(map(_finding, result.findings)),
+        waived=tuple(
+            Waiver(by=waiver.by, reason=waiver.reason, finding=_finding(waiver.finding))
+            for artifact in result.artifacts
+            for waiver in artifact.waived
+        ),
+        failures=tuple(
+            Failure(target=f.target, message=f.message, fix=f.remedy) for f in result.failures
+        ),
+    )
+
+
+def document(result: Result, *, fail_on: Severity, verbose: bool) -> dict[str, Any]:
+    content: dict[str, Any] = msgspec.to_builtins(report(result, fail_on))
+    if not verbose:
+        for finding in (*content["findings"], *(one["finding"] for one in content["waived"])):
+            del finding["evidence"]
+    return content
+
+
+def schema() -> dict[str, Any]:
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **msgspec.json.schema(Report)}
 
 
 def dump(content: object, stream: TextIO) -> None:
-    # All ASCII, so that no name from a wheel can act on a terminal or break an encoding. `##[`
-    # starts a command anywhere in a CI log, and JSON lets it be spelled otherwise.
-    stream.write(json.dumps(content, indent=2).replace("##[", "##\\u005b") + "\n")
+    # All ASCII, so that no name from a wheel can act on a terminal or break an encoding. JSON lets
+    # the bracket of a CI log's command be spelled otherwise.
+    stream.write(LOG_COMMAND.sub(r"\1\\u005b", json.dumps(content, indent=2)) + "\n")
 
 
-def _finding(finding: Finding, verbose: bool) -> dict[str, object]:
-    fields: dict[str, object] = {
-        "rule": finding.rule,
-        "severity": finding.severity,
-        "artifact": finding.artifact,
-        "member": finding.member,
-        "count": finding.count,
-        "message": finding.message,
-        "detail": finding.detail,
-        "examples": list(dict.fromkeys(map(demangle, finding.evidence[:_EXAMPLES]))),
-        "fix": finding.fix,
-        "repairable": finding.repairable,
-        "related": finding.related,
-    }
-    return fields | {"evidence": finding.evidence} if verbose else fields
+def _artifact(artifact: findings.Artifact) -> Artifact:
+    comparison = artifact.comparison or findings.Comparison(None)
+    return Artifact(
+        name=artifact.name,
+        binaries=artifact.binaries,
+        baseline=comparison.against,
+        export_changes=tuple(
+            ExportChange(member=change.member, added=change.added, removed=change.removed)
+            for change in comparison.exports
+        ),
+    )
+
+
+def _finding(finding: findings.Finding) -> Finding:
+    return Finding(
+        rule=finding.rule,
+        severity=finding.severity.value,
+        artifact=finding.artifact,
+        member=finding.member,
+        count=finding.count,
+        message=finding.message,
+        detail=finding.detail,
+        examples=tuple(dict.fromkeys(map(demangle, finding.evidence[:_EXAMPLES]))),
+        fix=finding.fix,
+        repairable=finding.repairable,
+        related=finding.related,
+        fingerprint=finding.fingerprint,
+        evidence=finding.evidence,
+    )

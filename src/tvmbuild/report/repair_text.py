@@ -7,29 +7,29 @@ from tvmbuild.audit.findings import Severity, counted
 from tvmbuild.binary.mangling import demangle
 from tvmbuild.repair.outcomes import Changes, Repair, Sealed
 from tvmbuild.report import text
-from tvmbuild.report.text import _draw, _Line
+from tvmbuild.report.text import Line, draw
 
 
 def write(outcome: Repair, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
-    lines: list[_Line] = [[("repairing ", ""), (outcome.source.name, "bold")]]
+    lines: list[Line] = [[("repairing ", ""), (outcome.source.name, "bold")]]
     if outcome.changes:
         lines += _changes(outcome.changes, verbose)
     lines += [_step("note", note) for note in outcome.notes]
-    _draw([*lines, _conclusion(outcome)], stream)
+    draw([*lines, _conclusion(outcome)], stream)
     if outcome.audit:
-        _draw([[]], stream)
+        draw([[]], stream)
         text.write(outcome.audit, stream, fail_on=fail_on)
 
 
-def _step(name: str, what: str) -> _Line:
+def _step(name: str, what: str) -> Line:
     return [(f"  {name:<6}", "cyan"), (what, "")]
 
 
-def _more(what: str) -> _Line:
+def _more(what: str) -> Line:
     return _step("", f"  {what}")
 
 
-def _changes(changes: Changes, verbose: bool) -> Iterator[_Line]:
+def _changes(changes: Changes, verbose: bool) -> Iterator[Line]:
     if grafted := changes.grafted:
         yield from (_step("graft", member) for member in grafted.added)
         if grafted.platforms_before != grafted.platforms_after:
@@ -43,7 +43,7 @@ def _changes(changes: Changes, verbose: bool) -> Iterator[_Line]:
         yield _step("move", f"{old} -> {new}, since it describes the original")
 
 
-def _sealed(sealed: Sealed, verbose: bool) -> Iterator[_Line]:
+def _sealed(sealed: Sealed, verbose: bool) -> Iterator[Line]:
     yield _step("seal", sealed.member)
     if sealed.hidden:
         largest_first = sorted(sealed.hidden.items(), key=lambda item: -item[1])
@@ -57,7 +57,7 @@ def _sealed(sealed: Sealed, verbose: bool) -> Iterator[_Line]:
         yield _more("mark it NODELETE, as its unique symbols did")
 
 
-def _conclusion(outcome: Repair) -> _Line:
+def _conclusion(outcome: Repair) -> Line:
     if outcome.changes:
         done = (
             ("wrote ", str(outcome.wheel)) if outcome.wheel else ("would write ", outcome.filename)

@@ -1,51 +1,70 @@
 """An audit as a compiler would report it: what, where, why it hurts, and what to type."""
 
+import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from tvmbuild.audit.findings import Artifact, Failure, Finding, Result, Severity, counted
+from tvmbuild.audit.findings import (
+    Artifact,
+    ExportChange,
+    Failure,
+    Finding,
+    Result,
+    Severity,
+    Waiver,
+    counted,
+)
 from tvmbuild.binary.mangling import demangle
+from tvmbuild.report.escaping import inert
+from tvmbuild.report.escaping import printable as printable
 
 _WIDTH = 100
 _EXAMPLES = 3
+_CHANGES = 10
 _LONGEST_EXAMPLE = 160
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold cyan"}
 
-_Line = list[tuple[str, str]]
+Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""
-
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would act on: escapes, line breaks, direction overrides."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
     # Most of an environment is of no interest, and what breaks it belongs nearest the prompt.
-    installed = [a for a in result.artifacts if a.installed and (a.findings or verbose)]
+    installed = [a for a in result.artifacts if a.installed and (has_news(a) or verbose)]
     installed.sort(key=lambda a: max((f.severity.rank for f in a.findings), default=-1))
     shown = (*installed, *(artifact for artifact in result.artifacts if not artifact.installed))
-    lines = [line for artifact in shown for line in _artifact(artifact, verbose)]
-    _draw([*lines, _summary(result, fail_on)], stream)
+    lines: list[Line] = [[(f"policy: {result.policy}", "dim")]] if result.policy else []
+    lines += [line for artifact in shown for line in _artifact(artifact, verbose)]
+    for finding in result.policy_findings:
+        lines += [*([[]] if lines[-1:] != [[]] else []), *finding_lines(finding, verbose), []]
+    draw([*lines, summary_line(result, fail_on)], stream)
 
 
 def write_failure(failure: Failure, stream: TextIO) -> None:
-    lines = [[("error: ", _STYLES[Severity.ERROR]), (failure.message, "")]]
+    draw(failure_lines(failure), stream)
+
+
+def has_news(artifact: Artifact) -> bool:
+    comparison = artifact.comparison
+    return bool(artifact.findings or artifact.waived or (comparison and comparison.exports))
+
+
+def failure_lines(failure: Failure) -> Iterator[Line]:
+    yield [("error: ", _STYLES[Severity.ERROR]), (failure.message, "")]
     if failure.remedy:
-        lines.append([("  fix: ", "green"), (failure.remedy, "")])
-    _draw(lines, stream)
+        yield [("  fix: ", "green"), (failure.remedy, "")]
 
 
-def _artifact(artifact: Artifact, verbose: bool) -> Iterator[_Line]:
+def _artifact(artifact: Artifact, verbose: bool) -> Iterator[Line]:
     binaries = counted(artifact.binaries, "binary", "binaries")
     findings = counted(len(artifact.findings), "finding") if artifact.findings else "no findings"
     yield [("auditing ", ""), (artifact.name, "bold"), (f": {binaries}, {findings}", "")]
+    yield from map(waiver_line, artifact.waived)
+    yield from comparison_lines(artifact, verbose)
     for finding in artifact.findings:
-        lines = list(_finding(finding, verbose))
+        lines = list(finding_lines(finding, verbose))
         if artifact.installed and finding.severity == Severity.NOTE and not verbose:
             yield lines[0]
         else:
@@ -54,7 +73,7 @@ def _artifact(artifact: Artifact, verbose: bool) -> Iterator[_Line]:
         yield []
 
 
-def _finding(finding: Finding, verbose: bool) -> Iterator[_Line]:
+def finding_lines(finding: Finding, verbose: bool) -> Iterator[Line]:
     label = f"{finding.severity}[{finding.rule}] "
     yield [(label, _STYLES[finding.severity]), (finding.message, "bold")]
     detail = printable(finding.detail)
@@ -67,18 +86,53 @@ def _finding(finding: Finding, verbose: bool) -> Iterator[_Line]:
         # A constructor's or destructor's variants all demangle to the same text.
         shown = list(dict.fromkeys(map(demangle, evidence[: 4 * _EXAMPLES])))[:_EXAMPLES]
         yield [("  for example:", "dim")]
-        for item in shown:
-            cut = item if len(item) <= _LONGEST_EXAMPLE else f"{item[:_LONGEST_EXAMPLE]}..."
-            yield [(f"    {cut}", "")]
+        yield from ([(f"    {_cut(item)}", "")] for item in shown)
         if rest := len(evidence) - len(shown):
             yield [(f"    and {rest:,} more (--verbose lists them)", "dim")]
     yield [("  fix: ", "green"), (finding.fix, "")]
 
 
-def _summary(result: Result, fail_on: Severity) -> _Line:
+def waiver_line(waiver: Waiver) -> Line:
+    label = "ignored" if waiver.by == "ignore" else "known"
+    why = waiver.reason or "in the baseline"
+    count = f"{waiver.finding.count:,} of them: " if waiver.partial else ""
+    return [(f"{label}[{waiver.finding.rule}] {waiver.finding.message} ({count}{why})", "dim")]
+
+
+def comparison_lines(artifact: Artifact, verbose: bool) -> Iterator[Line]:
+    if (comparison := artifact.comparison) is None:
+        return
+    if comparison.against is None:
+        yield [("the baseline has nothing for this package and platform, so all is new", "yellow")]
+    elif not comparison.exports:
+        yield [(f"the exports are those of {comparison.against}", "dim")]
+    for change in comparison.exports:
+        tally = f"{len(change.added):,} added, {len(change.removed):,} removed"
+        yield [(f"exports of {change.member} since {comparison.against}: {tally}", "")]
+        yield from _changed(change, verbose)
+
+
+def _changed(change: ExportChange, verbose: bool) -> Iterator[Line]:
+    for sign, style, names in (("+", "green", change.added), ("-", "red", change.removed)):
+        for name in map(demangle, names if verbose else names[:_CHANGES]):
+            yield [(f"{sign} {name if verbose else _cut(name)}", style)]
+        if not verbose and (rest := len(names[_CHANGES:])):
+            yield [(f"  and {rest:,} more (--verbose lists them)", "dim")]
+
+
+def _cut(name: str) -> str:
+    return name if len(name) <= _LONGEST_EXAMPLE else f"{name[:_LONGEST_EXAMPLE]}..."
+
+
+def summary_line(result: Result, fail_on: Severity) -> Line:
     tally = Counter(finding.severity for finding in result.findings)
     parts = [counted(tally[level], level) for level in reversed(Severity) if tally[level]]
     text = f"{', '.join(parts) or 'no findings'} in {counted(len(result.artifacts), 'artifact')}"
+    waived = Counter(waiver.by for artifact in result.artifacts for waiver in artifact.waived)
+    if waived["ignore"]:
+        text += f"; {waived['ignore']:,} ignored"
+    if waived["baseline"]:
+        text += f"; {waived['baseline']:,} in the baseline"
     if result.failures:
         text += f"; {counted(len(result.failures), 'target')} could not be read"
     if result.findings:
@@ -89,21 +143,25 @@ def _summary(result: Result, fail_on: Severity) -> _Line:
     return [(verdict, _STYLES[Severity.ERROR] if status else "bold green"), (f": {text}", "")]
 
 
-def _draw(lines: list[_Line], stream: TextIO) -> None:
+def plain(lines: Iterable[Line]) -> str:
+    """Without styles, for the formats that quote this one. The only line breaks are its own."""
+    return "\n".join(inert("".join(text for text, _ in line)) for line in lines)
+
+
+def encodable(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
-    def safe(text: str) -> str:
-        # CI runners obey a line that starts with `::`, or that holds `##[`, wherever it came from.
-        text = printable(text).replace("##[", "##\\x5b")
-        if text.lstrip().startswith("::"):
-            text = text.replace(":", "\\x3a", 1)
-        return text.encode(encoding, "backslashreplace").decode(encoding)
 
-    if not stream.isatty():
-        stream.writelines("".join(safe(text) for text, _ in line) + "\n" for line in lines)
+def draw(lines: Iterable[Line], stream: TextIO) -> None:
+    if not stream.isatty() or os.environ.get("NO_COLOR"):
+        stream.writelines(encodable(plain([line]), stream) + "\n" for line in lines)
         return
     from rich.console import Console
     from rich.text import Text
 
-    drawn = (Text.assemble(*((safe(text), style) for text, style in line)) for line in lines)
+    drawn = (
+        Text.assemble(*((encodable(inert(text), stream), style) for text, style in line))
+        for line in lines
+    )
     Console(file=stream, soft_wrap=True).print(Text("\n").join(drawn))

@@ -1,0 +1,175 @@
+"""tvmbuild from Python. What `__all__` names is public and stays; every other module may change.
+
+Nothing here prints, runs code from a wheel, or looks for a policy.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from tvmbuild import audit as _audit
+from tvmbuild.abi import compatibility as _compatibility
+from tvmbuild.abi import survey as _survey
+from tvmbuild.audit import policy as _policy
+from tvmbuild.dists import machines as _machines
+from tvmbuild.errors import TvmbuildError, UsageError
+from tvmbuild.report import json as _json
+from tvmbuild.report.json import Artifact, ExportChange, Failure, Finding, Report, Waiver
+
+__all__ = [
+    "Artifact",
+    "Compatibility",
+    "ExportChange",
+    "Failure",
+    "Finding",
+    "Repair",
+    "Report",
+    "TvmbuildError",
+    "Verdict",
+    "Waiver",
+    "WheelCompatibility",
+    "audit",
+    "compat",
+    "repair",
+]
+
+_Path = str | os.PathLike[str]
+_Paths = _Path | Iterable[_Path]
+_FailOn = Literal["error", "warning"]
+_Step = Literal["graft", "seal", "pin"]
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """On one wheel with one tvm-ffi release."""
+
+    verdict: Literal["ok", "risky", "unknown", "broken"]
+    reasons: tuple[str, ...]
+
+
+class WheelCompatibility(Struct, frozen=True, kw_only=True):
+    artifact: str
+    built_against: tuple[str, ...]
+    """The releases whose headers it may have been compiled with."""
+    declared: str | None
+    recommended: str | None
+    releases: Mapping[str, Verdict]
+
+
+class Compatibility(Struct, frozen=True, kw_only=True):
+    recommended: str | None
+    """The specifier that suits all the wheels, or None if no release does."""
+    wheels: tuple[WheelCompatibility, ...]
+
+
+class Repair(Struct, frozen=True, kw_only=True):
+    wheel: Path | None
+    """What was written. None if the wheel fails for reasons that repair cannot touch."""
+    changed: bool
+    notes: tuple[str, ...]
+    audit: Report
+    """What is left to find in the result."""
+
+
+def audit(
+    targets: _Paths = (),
+    *,
+    dependencies: _Paths = (),
+    together: bool = False,
+    environment: _Path | None = None,
+    target: str | None = None,
+    platform: str | None = None,
+    policy: _Path | None = None,
+    baseline: _Paths = (),
+    fail_on: _FailOn | None = None,
+    cache: bool = True,
+) -> Report:
+    """As `tvmbuild audit`. A target that cannot be read is one of the report's `failures`."""
+    if fail_on not in (None, "error", "warning"):
+        raise UsageError(f"fail_on is {fail_on!r}, and must be 'error' or 'warning'")
+    if environment == "":
+        raise UsageError("environment is an empty string")
+    with _one_kind_of_error():
+        chosen = _policy.Policy() if policy is None else _policy.load(Path(policy))
+        result = _audit.audit(
+            _listed(targets),
+            dependencies=_listed(dependencies),
+            together=together,
+            environment=None if environment is None else Path(environment),
+            target=None if target is None else _machines.load(target, []),
+            platform=platform,
+            policy=chosen,
+            baseline=_listed(baseline),
+            cache=cache,
+        )
+    return _json.report(result, _audit.Severity(fail_on or chosen.settings.fail_on))
+
+
+def compat(targets: _Paths, *, platform: str | None = None) -> Compatibility:
+    """As `tvmbuild compat`, without `--run`. Targets that do not use tvm-ffi are left out."""
+    with _one_kind_of_error():
+        rows = [row.compatibility for row in _survey.survey(_listed(targets), platform).rows]
+    return Compatibility(
+        recommended=_compatibility.common_pin(rows), wheels=tuple(map(_wheel, rows))
+    )
+
+
+def repair(
+    wheel: _Path,
+    wheel_dir: _Path,
+    *,
+    dependencies: _Paths = (),
+    keep: str | Iterable[str] = (),
+    skip: _Step | Iterable[_Step] = (),
+    library_path: _Paths = (),
+) -> Repair:
+    """As `tvmbuild repair`. If it raises, it has written nothing."""
+    from tvmbuild.repair import repair as run
+
+    if wheel_dir == "":
+        raise UsageError("wheel_dir is an empty string")
+    with _one_kind_of_error():
+        outcome = run(
+            os.fspath(wheel),
+            os.fspath(wheel_dir),
+            neighbours=_listed(dependencies),
+            keep=_listed(keep),
+            skip=[skip] if isinstance(skip, str) else [*skip],
+            library_path=_listed(library_path),
+        )
+    assert outcome.audit is not None
+    return Repair(
+        wheel=outcome.wheel,
+        changed=outcome.changes is not None,
+        notes=outcome.notes,
+        audit=_json.report(outcome.audit, _audit.Severity.ERROR),
+    )
+
+
+def _wheel(row: _compatibility.Compatibility) -> WheelCompatibility:
+    consumer = row.consumer
+    return WheelCompatibility(
+        artifact=consumer.name,
+        built_against=tuple(consumer.headers.names),
+        declared=str(consumer.declared) if consumer.declared.specifiers else None,
+        recommended=row.recommended,
+        releases={
+            name: Verdict(verdict=j.verdict.value, reasons=tuple(r.text for r in j.reasons))
+            for name, j in row.judgements.items()
+        },
+    )
+
+
+def _listed(paths: _Paths) -> list[str]:
+    return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+@contextmanager
+def _one_kind_of_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TvmbuildError(str(error)) from error

@@ -1,0 +1,57 @@
+"""The files that a command writes its reports to."""
+
+import argparse
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tvmbuild import storage
+from tvmbuild.errors import UsageError
+
+
+def path(argument: str) -> Path:
+    if argument in ("", "-"):
+        raise argparse.ArgumentTypeError(f"{argument!r} is not a file's name")
+    # A shell leaves the tilde of `sarif=~/audit.sarif` as it is.
+    return Path(os.path.expanduser(argument))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def check(outputs: Sequence[Path], inputs: Iterable[str | Path]) -> None:
+    """Refuse before the work is done, and before an input is lost."""
+    read = {os.path.realpath(name) for name in inputs if name}
+    written: set[str] = set()
+    for output in outputs:
+        real = os.path.realpath(output)
+        if output.is_dir():
+            raise UsageError(f"cannot write {output}: it is a folder")
+        # A folder among the inputs stands for its wheels.
+        if real in read or real.lower().endswith(".whl"):
+            raise UsageError(f"will not write {output}: it is an input or a wheel")
+        if real in written and not _is_stream(output):
+            raise UsageError(f"{output} is named for two outputs")
+        written.add(real)
+
+
+@contextmanager
+def writing(output: Path) -> Iterator[TextIO]:
+    """The file appears whole or not at all."""
+    try:
+        if _is_stream(output):
+            with output.open("a", encoding="utf-8") as stream:
+                yield stream
+            return
+        with (
+            storage.whole_file(Path(os.path.realpath(output))) as partial,
+            partial.open("w", encoding="utf-8", newline="\n") as stream,
+        ):
+            yield stream
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+def _is_stream(output: Path) -> bool:
+    """A device, a pipe or an open descriptor must be written to, and never replaced."""
+    is_descriptor = output.as_posix().startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return is_descriptor or (output.exists() and not output.is_file())

@@ -1,0 +1,86 @@
+"""An audit as the summary of a pull request.
+
+Whatever comes from a wheel goes into code, since no escaping outside it stops a forge from linking
+an address, a mention or an issue's number.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from tvmbuild.audit.findings import Artifact, Finding, Result, Severity
+from tvmbuild.report import text
+from tvmbuild.report.escaping import inert
+
+_ROOM = 60_000
+"""A comment on GitHub holds 65,536 characters."""
+_MOST_ROWS = 50
+_LONGEST_NAME = 200
+
+
+def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
+    (verdict, _), (tally, _) = text.summary_line(result, fail_on)
+    tally = tally.removeprefix(": ")
+    blocks = [f"## tvmbuild audit: {verdict}", f"{tally[0].upper()}{tally[1:]}."]
+    room, left_out = _ROOM, 0
+    for block in _blocks(result, verbose):
+        block = text.encodable(block, stream)
+        if len(block) + 2 <= room:
+            blocks.append(block)
+            room -= len(block) + 2
+        else:
+            left_out += 1
+    if left_out:
+        blocks.append(f"Left out for length: {left_out:,} more. The other formats have them all.")
+    stream.write("\n\n".join(blocks) + "\n")
+
+
+def _blocks(result: Result, verbose: bool) -> Iterator[str]:
+    """The gravest first, since the last are those that may not fit."""
+    shown = [a for a in result.artifacts if text.has_news(a) or not a.installed]
+    shown.sort(key=lambda a: -max((f.severity.rank for f in a.findings), default=-1))
+    if shown:
+        yield _table(shown)
+    if result.policy:
+        yield f"Policy: {_code(str(result.policy))}"
+    for failure in result.failures:
+        yield f"### Could not read {_code(failure.target)}\n\n{_fence(text.failure_lines(failure))}"
+    for finding in sorted(result.findings, key=lambda finding: -finding.severity.rank):
+        yield _finding(finding, verbose)
+    for artifact in shown:
+        if artifact.comparison:
+            changes = _fence(text.comparison_lines(artifact, verbose), "diff")
+            yield f"### Exports of {_code(artifact.name)}\n\n{changes}"
+    for artifact in shown:
+        if artifact.waived:
+            waived = _fence(map(text.waiver_line, artifact.waived))
+            yield f"### Not counted in {_code(artifact.name)}\n\n{waived}"
+
+
+def _table(artifacts: list[Artifact]) -> str:
+    rows = ["| Artifact | Errors | Warnings | Notes | Not counted |", "|---|--:|--:|--:|--:|"]
+    for artifact in artifacts[:_MOST_ROWS]:
+        tally = Counter(finding.severity for finding in artifact.findings)
+        counts = [*(tally[level] for level in reversed(Severity)), len(artifact.waived)]
+        rows.append(f"| {_code(artifact.name)} | {' | '.join(map(str, counts))} |")
+    if rest := len(artifacts[_MOST_ROWS:]):
+        rows.append(f"| and {rest:,} more | | | | |")
+    return "\n".join(rows)
+
+
+def _finding(finding: Finding, verbose: bool) -> str:
+    title = f"{finding.severity.capitalize()}: {finding.rule} in {_code(finding.artifact)}"
+    return f"### {title}\n\n{_fence(text.finding_lines(finding, verbose))}"
+
+
+def _code(name: str) -> str:
+    # A backtick would end the span, and a bar the table's cell.
+    name = inert(name[:_LONGEST_NAME]).replace("`", "\\x60").replace("|", "\\x7c")
+    return f"`{name or ' '}`"
+
+
+def _fence(lines: Iterable[text.Line], language: str = "text") -> str:
+    content = text.plain(lines)
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", content)))
+    return f"{fence}{language}\n{content}\n{fence}"

@@ -1,0 +1,100 @@
+"""An audit as SARIF 2.1.0, for code scanning."""
+
+import importlib.metadata
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import quote
+
+from tvmbuild.audit import identity
+from tvmbuild.audit.findings import Artifact, Finding, Result, Severity
+from tvmbuild.audit.rules import RULES, Rule
+from tvmbuild.report import json, text
+
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+
+
+def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
+    """What is waived is left out: GitHub would show a suppressed result as an open alert."""
+    driver = {
+        "name": "tvmbuild",
+        "version": importlib.metadata.version("tvmbuild"),
+        "rules": [_rule(rule) for rule in RULES.values()],
+    }
+    invocation = {
+        "executionSuccessful": not result.failures,
+        "exitCode": result.exit_status(fail_on),
+        "toolExecutionNotifications": [
+            {"level": "error", "message": _message(text.plain(text.failure_lines(failure)))}
+            for failure in result.failures
+        ],
+    }
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [invocation],
+        "results": list(_results(result, verbose)),
+    }
+    json.dump({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, stream)
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    summary = f"{rule.summary[0].upper()}{rule.summary[1:]}"
+    page = rule.explanation
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": summary},
+        "fullDescription": {"text": " ".join(page.split("\n\n")[1].split())},
+        "help": {"text": page, "markdown": page},
+    }
+
+
+def _results(result: Result, verbose: bool) -> Iterator[dict[str, Any]]:
+    placed = [
+        (finding, _uri(artifact, finding))
+        for artifact in result.artifacts
+        for finding in artifact.findings
+    ]
+    if result.policy:
+        uri = _quoted(Path(os.path.relpath(result.policy)).as_posix())
+        placed += [(finding, uri) for finding in result.policy_findings]
+    seen = Counter[str]()
+    for finding, uri in placed:
+        seen[finding.fingerprint] += 1
+        fingerprint = f"{finding.fingerprint}:{seen[finding.fingerprint]}"
+        _, *rest = text.finding_lines(finding, verbose)
+        lines = [[(finding.message, "")], [(f"  in {finding.artifact}", "")], *rest]
+        # A binary has no lines, but GitHub wants a region.
+        place = {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}
+        yield {
+            "ruleId": finding.rule,
+            "ruleIndex": list(RULES).index(finding.rule),
+            "level": finding.severity.value,
+            "message": _message(text.plain(lines)),
+            "analysisTarget": {"uri": _quoted(finding.artifact)},
+            "locations": [{"physicalLocation": place}],
+            "occurrenceCount": finding.count,
+            "fingerprints": {"tvmbuild/v1": fingerprint},
+            "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+        }
+
+
+def _uri(artifact: Artifact, finding: Finding) -> str:
+    """Not the wheel's path: it has the version in it, and a new path makes a new alert."""
+    path = identity.stable_member(finding.member or artifact.package)
+    steps = [step for step in path.split("/") if step not in ("", ".", "..")]
+    return _quoted("/".join(steps) or artifact.name)
+
+
+def _quoted(path: str) -> str:
+    return quote(path, errors="backslashreplace")
+
+
+def _message(content: str) -> dict[str, str]:
+    """Even in SARIF's plain text, `[a](b)` is a link and `{0}` is a placeholder."""
+    content = re.sub(r"[\\\[\]]", r"\\\g<0>", content)
+    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", content)}
