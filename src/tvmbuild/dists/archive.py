@@ -23,7 +23,7 @@ MAX_TEXT_SIZE = 64 << 20
 
 _SMALL_ENOUGH = 256 << 20
 _CHUNK = 2 << 20
-_ENCRYPTED, _UTF8_NAME = 1, 0x800
+_ENCRYPTED, _PATCH, _UTF8_NAME = 0x41, 0x20, 0x800
 _LOCAL_HEADER = 30
 _DAMAGE = (igzip_lib.IsalError, lzma.LZMAError, OSError)
 
@@ -106,15 +106,15 @@ class Archive:
         # One member that claims too much is merely corrupt, and is reported when it is read.
         if sum(min(entry.compress_size, size) for entry in entries) > 2 * size:
             raise InputError(f"{self.path} is not a readable wheel: its members overlap")
+        if any(entry.file_size > MAX_MEMBER_SIZE for entry in entries):
+            raise InputError(
+                f"{self.path} has a member over the limit of {MAX_MEMBER_SIZE >> 30} GiB"
+            )
         total = sum(entry.file_size for entry in entries)
         if total > max(_SMALL_ENOUGH, MAX_EXPANSION * size):
             raise InputError(
                 f"{self.path} inflates to {total >> 20:,} MiB, "
                 f"over the limit of {MAX_EXPANSION} times its size"
-            )
-        if any(entry.file_size > MAX_MEMBER_SIZE for entry in entries):
-            raise InputError(
-                f"{self.path} has a member over the limit of {MAX_MEMBER_SIZE >> 30} GiB"
             )
         return [entry for entry in entries if not entry.filename.endswith("/")]
 
@@ -137,6 +137,8 @@ class Archive:
             raise CorruptMemberError("its zip header gives it another name")
         if entry.flag_bits & _ENCRYPTED:
             raise CorruptMemberError("it is encrypted")
+        if entry.flag_bits & _PATCH:
+            raise CorruptMemberError("it is marked as a patch, which pip cannot apply")
         start = entry.header_offset + _LOCAL_HEADER + name_size + extra_size
         stop = start + entry.compress_size
         for offset in range(start, stop, _CHUNK):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar, cast
+from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -187,13 +188,18 @@ class Index:
             except OSError as error:
                 names = " and ".join(filter(None, (settings.cert, settings.client_cert)))
                 raise ConfigError(f"cannot load the certificates in {names}: {error}") from None
-        client = PyPIClient(
-            trusted_hosts=[host.rpartition("://")[2] for host in settings.trusted_hosts],
-            verify=verify,
-            timeout=settings.timeout,
-            proxy=settings.proxy,
-            follow_redirects=True,
-        )
+        try:
+            client = PyPIClient(
+                trusted_hosts=[host.rpartition("://")[2] for host in settings.trusted_hosts],
+                verify=verify,
+                timeout=settings.timeout,
+                proxy=settings.proxy,
+                follow_redirects=True,
+            )
+        except (ValueError, ImportError):  # A SOCKS proxy needs a package that is not installed.
+            raise ConfigError(
+                "the proxy is not an HTTP or HTTPS address", _CHECK_SETTINGS
+            ) from None
         client.auth = MultiDomainBasicAuth(prompting=False, index_urls=self._index_urls)
         return client
 
@@ -246,8 +252,8 @@ class Index:
             )
             parse = collector.parse_json_response if "json" in kind else collector.parse_html_page
             try:
-                return list(parse(page))
-            except (ValueError, TypeError, AttributeError):
+                return [_checked(link) for link in parse(page)]
+            except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
                 raise FetchError(f"{location.redacted} is not an index page") from None
 
         return _retrying(f"read {location.redacted}", request)
@@ -271,7 +277,21 @@ def fetch(project: str, filename: str, sha256: str | None = None) -> Path:
         return index.fetch(project, filename, sha256)
 
 
+def _checked(link: "Link") -> "Link":
+    """unearth passes on whatever a JSON page holds, and fails only where it is used."""
+    hashes = (value for values in (link.hash_option or {}).values() for value in values)
+    texts = (link.filename, link.requires_python or "", *hashes)
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError("a field is not a string")
+    return link
+
+
 def _as_url(location: str) -> str:
+    try:
+        urlsplit(location)
+    except ValueError:
+        # The address itself may hold a password.
+        raise ConfigError("the address of an index is not a URL", _CHECK_SETTINGS) from None
     return location if "://" in location else Path(location).expanduser().absolute().as_uri()
 
 

@@ -60,6 +60,8 @@ def user_settings() -> IndexSettings:
         timeout = float(one("timeout") or IndexSettings.timeout)
     except ValueError:
         raise ConfigError(f"the index timeout {one('timeout')!r} is not a number") from None
+    if not 0 < timeout < 1e9:
+        raise ConfigError(f"the index timeout of {timeout:g} seconds is out of range")
     return IndexSettings(
         index_url=one("index-url"),
         extra_index_urls=every("extra-index-url"),
@@ -158,9 +160,8 @@ def _uv_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
         if (path := folder / "uv.toml").is_file():
             yield path, _toml(path)
             return
-        if (path := folder / "pyproject.toml").is_file() and (
-            table := _toml(path).get("tool", {}).get("uv")
-        ):
+        tools = _toml(path).get("tool") if (path := folder / "pyproject.toml").is_file() else None
+        if isinstance(tools, dict) and (table := tools.get("uv")):
             yield path, table
             return
 

@@ -44,7 +44,7 @@ def packages(environment: Path, failed: _Failed) -> list[Package]:
     folders = environments.site_folders(environment)
     sites = len(folders)
     for folder in folders:
-        for file in sorted(folder.glob("*.pth")):
+        for file in filter(Path.is_file, sorted(folder.glob("*.pth"))):
             known = {known.resolve() for known in folders}
             folders += [f for f in environments.path_entries(file) if f.resolve() not in known]
 
