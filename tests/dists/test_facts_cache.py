@@ -1,0 +1,154 @@
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from isal import igzip
+
+import tvmbuild
+from tests.compiling import MACOS, WINDOWS
+from tests.wheels import make_wheel
+from tvmbuild.audit import audit
+from tvmbuild.audit.rules import PROBES
+from tvmbuild.binary import fatbin
+from tvmbuild.dists import facts_cache
+from tvmbuild.dists.facts_cache import FactsCache
+from tvmbuild.dists.wheel import read_wheel
+
+BALLAST = {"demo/weights": random.Random(0).randbytes(facts_cache.MIN_WHEEL_SIZE)}
+
+
+@pytest.fixture
+def facts(tmp_path, monkeypatch):
+    monkeypatch.setenv("TVMBUILD_CACHE_DIR", str(tmp_path / "cache"))
+    # Someone may be editing the checkout while the tests run.
+    monkeypatch.setattr(facts_cache, "_IMPORTED_AT", float("inf"))
+    return tmp_path / "cache" / "facts"
+
+
+@pytest.fixture
+def wheel(compiler, tmp_path):
+    members = {
+        **BALLAST,
+        "demo/libx.so": compiler.library("libx.so", "leaky.cc"),
+        "demo/libffi_user.so": compiler.library("libffi_user.so", "throw_sites.c"),
+        "demo/model.so": compiler.library("model.so", "model.c"),
+        "demo/x.dylib": compiler.library("x.dylib", "leaky.cc", target=MACOS),
+        "demo/x.dll": compiler.library("x.dll", "leaky.cc", target=WINDOWS),
+        "demo/cut.so": b"\x7fELF\2\1\1",
+        "demo/__init__.py": "from tvm_ffi.dataclasses import Enum\nCDLL('libx.so', RTLD_GLOBAL)",
+        "demo/src/runtime/rpc/rpc_module.cc": "FreeHandle(space_.data)",
+    }
+    requires = ["apache-tvm-ffi[a]>=0.1.2; python_version > '3'"]
+    return make_wheel(tmp_path, members, requires=requires, tamper=lambda f: f.update(extra=b""))
+
+
+def stamps(folder):
+    """An entry that is written again is a new file."""
+    return {path.name: path.stat().st_ino for path in folder.iterdir()}
+
+
+def test_an_entry_gives_the_facts_that_reading_does(facts, wheel):
+    probes, keep = (*PROBES, fatbin.probe), ["*.cc"]
+    FactsCache(probes, keep).read_wheel(wheel)
+    written = stamps(facts)
+    cached = FactsCache(probes, keep).read_wheel(wheel)
+
+    assert (len(written), stamps(facts)) == (1, written)
+    assert cached == read_wheel(wheel, probes, keep)
+    assert len({type(item) for native in cached.natives for item in native.evidence}) >= 2
+    assert all((cached.kept, cached.defects, cached.unreadable))
+
+
+def test_a_repeat_audit_finds_the_same_wherever_the_wheel_lies(facts, wheel, tmp_path):
+    expected = audit([wheel], cache=False)
+    assert not facts.parent.exists()
+    first, written = audit([wheel]), stamps(facts)
+    (tmp_path / "elsewhere").mkdir()
+    moved = audit([shutil.copy(wheel, tmp_path / "elsewhere")])
+
+    assert first == audit([wheel]) == expected
+    assert moved.artifacts[0].path.parent.name == "elsewhere"
+    assert stamps(facts) == written
+
+
+def test_other_bytes_under_the_same_name_size_and_time(facts, tmp_path):
+    def write(text):
+        path = make_wheel(tmp_path, {**BALLAST, "a.py": text}, compression=0)
+        os.utime(path, (0, 0))
+        return FactsCache(PROBES).read_wheel(path).sources["a.py"]
+
+    assert (write("x = 1"), write("x = 2")) == (b"x = 1", b"x = 2")
+
+
+def test_a_name_that_contradicts_the_same_bytes(facts, tmp_path):
+    path = make_wheel(tmp_path, BALLAST, tag="py3-none-any")
+    assert audit([path]).findings == ()
+
+    assert audit([path.rename(path.with_name("other-2-py3-none-any.whl"))]).findings
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-9],
+        lambda data: data[:-8] + bytes(4) + data[-4:],
+        lambda data: data[:15] + bytes([data[15] ^ 1]) + data[16:],
+        lambda data: igzip.compress(b"\x81\xa7natives\x01"),
+    ],
+    ids=["empty", "cut", "checksum", "bit", "shape"],
+)
+def test_a_corrupt_entry_is_ignored_and_written_again(facts, wheel, damage):
+    expected = audit([wheel])
+    for path in facts.iterdir():
+        path.write_bytes(damage(path.read_bytes()))
+    damaged = stamps(facts)
+
+    assert audit([wheel]) == expected
+    assert all(stamp != damaged[name] for name, stamp in stamps(facts).items())
+
+
+def test_a_cache_that_cannot_be_written(facts, wheel):
+    facts.parent.write_text("a file is in the way")
+
+    assert audit([wheel]) == audit([wheel], cache=False)
+
+
+def test_what_has_gone_unused_makes_room(facts, tmp_path, monkeypatch):
+    used, unused, new = (make_wheel(tmp_path, BALLAST, name=name) for name in "abc")
+    audit([used])
+    (kept,) = facts.iterdir()
+    audit([unused])
+    (dropped,) = set(facts.iterdir()) - {kept}
+    os.utime(kept, (1, 1))
+    os.utime(dropped, (2, 2))
+    monkeypatch.setattr(facts_cache, "MAX_SIZE", kept.stat().st_size * 5 // 2)
+    audit([used, new])
+
+    assert (kept.exists(), dropped.exists(), len(stamps(facts))) == (True, False, 2)
+
+
+def test_an_edit_to_a_reader_is_seen_at_once(facts, wheel, tmp_path):
+    copy = tmp_path / "src" / "tvmbuild"
+    shutil.copytree(Path(tvmbuild.__file__).parent, copy)
+    command = [sys.executable, "-m", "tvmbuild", "audit", wheel]
+
+    def run():
+        return subprocess.run(command, cwd=copy.parent, capture_output=True, text=True).stdout
+
+    assert "past the end" in " ".join(run().split())
+    assert stamps(facts)
+    reader = copy / "binary" / "span.py"
+    reader.write_text(reader.read_text().replace("past the end", "after the edit"))
+    assert "after the edit" in " ".join(run().split())
+
+
+def test_nothing_is_cached_by_a_process_older_than_its_code(facts, wheel, monkeypatch):
+    monkeypatch.setattr(facts_cache, "_IMPORTED_AT", -1)
+    audit([wheel])
+
+    assert not facts.exists()
