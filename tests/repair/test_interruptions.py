@@ -86,6 +86,20 @@ def test_killed_at_any_step(leaky, expected, temporary, tmp_path):
     assert all(outcome in ({}, expected) for outcome in outcomes)
 
 
+def test_without_nameless_files_only_a_hidden_one_is_left(leaky, expected, tmp_path, monkeypatch):
+    """A kernel that does not know O_TMPFILE sees O_DIRECTORY, which is a part of it."""
+    monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY)
+    left = set()
+    for step in count(1):
+        out = tmp_path / f"out{step}"
+        if signalled(leaky, out, step, signal.SIGKILL)[1] == 0:
+            break
+        left |= {path.suffix for path in out.glob(".*")}
+        assert all(path.read_bytes() == expected[path.name] for path in out.glob("*.whl"))
+
+    assert (left, contents(out)) == ({".partial"}, expected)
+
+
 def test_a_second_run_at_any_step_of_the_first(leaky, expected, temporary, tmp_path):
     for step in count(1):
         out = tmp_path / f"out{step}"

@@ -68,7 +68,7 @@ def repair(
         dependencies = [other.path for other in others]
         del draft, original, others
         progress(f"auditing {made.name}")
-        result = audit([made], dependencies=dependencies)
+        result = audit([made], dependencies=dependencies, cache=False)
         for failure in result.failures:
             raise InputError(failure.message, failure.remedy)
         if not outcome.changes and result.exit_status():

@@ -31,6 +31,7 @@ def folder() -> Iterator[Path]:
         with suppress(OSError):  # Where nothing can be locked, nothing is removed either.
             stack.enter_context(_locked(path, wait=True))
         try:
+            (path / "locked").touch()  # So that it is never empty again.
             yield path
         except OSError as error:
             if error.errno not in _NO_ROOM:
