@@ -75,7 +75,17 @@ def parts(finding: Finding) -> list[Part]:
     return [Part(finding.member, name) for name in finding.evidence]
 
 
-def cause(finding: Finding, run: Iterable[Distribution] = ()) -> str:
+def spellings(run: Iterable[Distribution]) -> list[tuple[str, str]]:
+    """Each way in which a message can name one of these, with its bare name."""
+    return [
+        (spelling, metadata.name)
+        for wheel in run
+        if (metadata := wheel.metadata)
+        for spelling in (wheel.artifact, f"{metadata.name} {metadata.version}")
+    ]
+
+
+def cause(finding: Finding, run: Iterable[tuple[str, str]] = ()) -> str:
     """What tells it from the rule's other findings on that member, such as which library is
     missing: a digest of its message, less the counts, plurals and versions of the `run`'s wheels.
     """
@@ -84,10 +94,9 @@ def cause(finding: Finding, run: Iterable[Distribution] = ()) -> str:
         text = text.partition(": ")[0]  # What follows is its evidence again.
     if finding.member:
         text = text.replace(finding.member, "")
-    for wheel in run if text else ():
-        if metadata := wheel.metadata:
-            for spelling in (wheel.artifact, f"{metadata.name} {metadata.version}"):
-                text = text.replace(spelling, metadata.name)
+    for spelling, name in run if text else ():
+        if spelling in text:
+            text = text.replace(spelling, name)
     text = _INCIDENTAL.sub("", stable_name(text).replace(" have ", " has "))
     return _digest(*re.findall(r"[\w.+-]+", text))[:16]
 

@@ -68,8 +68,9 @@ def judge(
         "ffi-mismatch": runtime,
         "cuda-arch": reader.target,
     }
+    run = identity.spellings(everything)
     return Judged(
-        {s: [(f, identity.cause(f, everything)) for f in own] for s, own in findings.items()},
+        {s: [(f, identity.cause(f, run)) for f in own] for s, own in findings.items()},
         frozenset(rule for rule, given in has_input.items() if not given),
     )
 

@@ -134,7 +134,7 @@ def _copy_in(distribution: Distribution, name: str, user: Binary) -> Native | No
         return path.lower() if user.format == "pe" else path
 
     file = key(posixpath.basename(name))
-    for native in distribution.loadable():
+    for native in distribution.named(name):
         if (native.binary.format, native.binary.arch) == (user.format, user.arch) and (
             file == key(posixpath.basename(native.member))
             or (user.format != "pe" and name == native.binary.soname)

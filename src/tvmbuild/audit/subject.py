@@ -178,12 +178,16 @@ class Subject:
             for site in self.global_sites
             if not site.sets_import_flags and site.only_on in (None, native.binary.format)
         ]
-        members = [other.member for other in self.distribution.loadable()]
         if not sites or native.member in self._extensions:
             return None
-        if any(site.names(member) for site in sites for member in members):
+        if not self._explained_sites.isdisjoint(sites):
             return None
         return None if any(site.names(native.member) for site in self.load_sites) else sites[0]
+
+    @cached_property
+    def _explained_sites(self) -> set[LoadSite]:
+        members = [native.member for native in self.distribution.loadable()]
+        return {site for site in self.global_sites if any(map(site.names, members))}
 
     @cached_property
     def _packages(self) -> set[str]:

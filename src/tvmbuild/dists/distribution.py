@@ -1,8 +1,10 @@
 """A wheel, an installed package or a loose file, as everything that judges it sees it."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -102,6 +104,19 @@ class Distribution:
     def loadable(self) -> Iterator[Native]:
         """The libraries and executables, without the objects."""
         return (native for native in self.natives if native.binary.kind != "object")
+
+    def named(self, library: str) -> Sequence[Native]:
+        """The loadable binaries whose file name or soname ends as this path does, in any case."""
+        return self._by_name.get(posixpath.basename(library).lower(), ())
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Native]]:
+        found: dict[str, list[Native]] = {}
+        for native in self.loadable():
+            names = (native.member, native.binary.soname or native.member)
+            for name in {posixpath.basename(name).lower() for name in names}:
+                found.setdefault(name, []).append(native)
+        return found
 
 
 def installed_path(member: str) -> str:
