@@ -21,6 +21,7 @@ _COMMANDS = {
     "lock": "resolve recipes to exact files and hashes",
     "explain": "what a rule means, the crash behind it, and the fix",
     "records": "generate the records of tvm-ffi releases from their published wheels",
+    "cache": "show what the cache holds, or prune it",
     "completion": "print the completion script for a shell",
 }
 
