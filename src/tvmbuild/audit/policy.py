@@ -1,5 +1,6 @@
 """A project's own settings for the audit: `[tool.tvmbuild]` in pyproject.toml, or tvmbuild.toml."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from datetime import date
@@ -100,7 +101,7 @@ def find() -> Policy:
     depth = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
     for folder in (Path(*[".."] * level) for level in range(depth + 1)):
         paths = (folder / name for name in ("tvmbuild.toml", "pyproject.toml"))
-        found = [policy for path in paths if path.exists() and (policy := _read(path))]
+        found = [policy for path in paths if os.path.lexists(path) and (policy := _read(path))]
         if found[1:]:
             raise ConfigError(
                 f"both {found[0].path} and {found[1].path} hold a policy",

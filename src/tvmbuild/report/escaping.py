@@ -7,13 +7,15 @@ LOG_COMMAND = re.compile(r"(##[A-Za-z]{0,16})\[")
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would act on: escapes, line breaks, direction overrides."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Spell out what would act from within a line: escapes, line breaks, direction overrides and
+    a CI runner's commands.
+    """
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return LOG_COMMAND.sub(r"\1\\x5b", text)
 
 
 def inert(text: str) -> str:
-    """`printable`, and no command to a CI runner, even at the start of a line."""
-    text = LOG_COMMAND.sub(r"\1\\x5b", printable(text))
+    """`printable`, for text that may start a line, where `::` is a command too."""
+    text = printable(text)
     return text.replace(":", "\\x3a", 1) if text.lstrip().startswith("::") else text

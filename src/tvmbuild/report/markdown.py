@@ -24,9 +24,9 @@ def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = 
     tally = tally.removeprefix(": ")
     blocks = [f"## tvmbuild audit: {verdict}", f"{tally[0].upper()}{tally[1:]}."]
     room, left_out = _ROOM, 0
-    for block in _blocks(result, verbose):
-        block = text.encodable(block, stream)
-        if len(block) + 2 <= room:
+    for choices in zip(_blocks(result, verbose), _blocks(result, False), strict=True):
+        encoded = (text.encodable(choice, stream) for choice in choices)
+        if block := next((choice for choice in encoded if len(choice) + 2 <= room), None):
             blocks.append(block)
             room -= len(block) + 2
         else:
@@ -82,5 +82,5 @@ def _code(name: str) -> str:
 
 def _fence(lines: Iterable[text.Line], language: str = "text") -> str:
     content = text.plain(lines)
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", content)))
+    fence = "`" * max((len(run) + 1 for run in re.findall("```+", content)), default=3)
     return f"{fence}{language}\n{content}\n{fence}"

@@ -1,11 +1,9 @@
 """An audit as SARIF 2.1.0, for code scanning."""
 
 import importlib.metadata
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import quote
 
@@ -59,8 +57,8 @@ def _results(result: Result, verbose: bool) -> Iterator[dict[str, Any]]:
         for artifact in result.artifacts
         for finding in artifact.findings
     ]
-    if result.policy:
-        uri = _quoted(Path(os.path.relpath(result.policy)).as_posix())
+    if policy := result.policy:
+        uri = policy.as_uri() if policy.is_absolute() else _quoted(policy.as_posix())
         placed += [(finding, uri) for finding in result.policy_findings]
     seen = Counter[str]()
     for finding, uri in placed:
