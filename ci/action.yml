@@ -1,0 +1,36 @@
+name: tvmbuild audit
+description: Fail on wheels that would crash beside other packages, and say how to fix them.
+
+inputs:
+  wheels:
+    description: Wheels, folders of wheels or globs, one a line.
+    default: dist
+  baseline:
+    description: Saved baselines, earlier wheels or NAME==VERSION, one a line. Only what is new fails.
+    default: ""
+  options:
+    description: More options for `tvmbuild audit`, such as `--together --fail-on warning`.
+    default: ""
+
+outputs:
+  sarif:
+    description: The path of the SARIF report. Empty if the audit could not start.
+    value: ${{ steps.audit.outputs.sarif }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+        update-environment: false
+    # Inputs go through the environment: written into `run`, they would be shell code.
+    - id: audit
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/audit.sh"
+      env:
+        TVMBUILD_WHEELS: ${{ inputs.wheels }}
+        TVMBUILD_BASELINE: ${{ inputs.baseline }}
+        TVMBUILD_OPTIONS: ${{ inputs.options }}
+        TVMBUILD_PYTHON: ${{ steps.python.outputs.python-path }}

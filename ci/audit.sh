@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Audit wheels as a merge gate, and leave a report in each format. The GitHub action and the GitLab
+# job both run this. Its exit status is the audit's: 0 passed, 1 findings, 2 it could not be done.
+#
+#   TVMBUILD_WHEELS    wheels, folders or globs, one a line (default: dist)
+#   TVMBUILD_BASELINE  saved baselines, earlier wheels or NAME==VERSION, one a line
+#   TVMBUILD_OPTIONS   more options for `tvmbuild audit`, split at white space
+#   TVMBUILD_REPORTS   the folder for the reports (default: tvmbuild-reports)
+#   TVMBUILD_COMMAND   an installed tvmbuild (default: install the one beside this script)
+#   TVMBUILD_PYTHON    the Python 3.11 or later to install it with (default: python3)
+set -euo pipefail
+
+reports=${TVMBUILD_REPORTS:-tvmbuild-reports}
+tvmbuild=${TVMBUILD_COMMAND:-}
+
+give_up() {
+  echo "error: $1" >&2
+  exit 2
+}
+
+# A report left by an earlier run must not pass for this one's.
+rm -f -- "$reports"/audit.{json,sarif,xml,md} || give_up "cannot clear $reports"
+
+if [ -z "$tvmbuild" ]; then
+  python=${TVMBUILD_PYTHON:-python3}
+  home=$(mktemp -d) || give_up "cannot make a temporary folder"
+  trap 'rm -rf "$home"' EXIT
+  # -I, or a venv.py or pip.py in the branch under audit would be the one that runs.
+  "$python" -I -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    give_up "$python is not Python 3.11 or later; name one in TVMBUILD_PYTHON"
+  "$python" -I -m venv "$home" >&2 || give_up "$python cannot make a virtual environment"
+  scripts=$home/bin
+  [ -d "$scripts" ] || scripts=$home/Scripts
+  "$scripts/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
+    "$(cd "$(dirname "$0")/.." && pwd)" >&2 || give_up "cannot install tvmbuild"
+  tvmbuild=$scripts/tvmbuild
+fi
+command -v "$tvmbuild" >/dev/null || give_up "there is no command $tvmbuild"
+
+options=(
+  --output "json=$reports/audit.json"
+  --output "sarif=$reports/audit.sarif"
+  --output "junit=$reports/audit.xml"
+  --output "markdown=$reports/audit.md"
+)
+[ "${GITHUB_ACTIONS:-}" != true ] || options+=(--format github)
+
+set -f
+for option in ${TVMBUILD_OPTIONS:-}; do options+=("$option"); done
+set +f
+
+# Split at line ends only, so that a path may have spaces. A glob that matches nothing stays as it
+# is, and the audit reports it.
+IFS=$'\r\n'
+for baseline in ${TVMBUILD_BASELINE:-}; do options+=("--baseline=$baseline"); done
+options+=(--)
+for wheel in ${TVMBUILD_WHEELS:-dist}; do options+=("$wheel"); done
+
+status=0
+"$tvmbuild" audit "${options[@]}" || status=$?
+
+if [ -n "${GITHUB_STEP_SUMMARY:-}" ] && [ -f "$reports/audit.md" ]; then
+  cat -- "$reports/audit.md" >>"$GITHUB_STEP_SUMMARY"
+fi
+if [ -n "${GITHUB_OUTPUT:-}" ] && [ -f "$reports/audit.sarif" ]; then
+  echo "sarif=$reports/audit.sarif" >>"$GITHUB_OUTPUT"
+fi
+exit "$status"

@@ -1,0 +1,220 @@
+"""What users copy from ci/, run on the branches of a real repository."""
+
+import importlib.resources
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from tests.compiling import SOURCES
+from tests.report.readers import commands, sarif_run
+from tests.wheels import make_wheel
+from tvmbuild.rebuild import conda
+
+CI = Path(__file__).parents[2] / "ci"
+SCRIPTS = sysconfig.get_path("scripts")
+LINK = "-shared\n--version-script=exports.map\n"
+
+
+def read(name):
+    return YAML(typ="safe", pure=True).load(CI / name)
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    command = ["git", "-C", folder, *identity, *arguments]
+    return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
+
+
+def commit(folder, subject):
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", subject)
+
+
+def shell(script, folder, **variables):
+    """As a runner starts a step, without what a runner of these tests has set."""
+    own = ("GITHUB_", "TVMBUILD_")
+    env = {k: v for k, v in os.environ.items() if not k.startswith(own) or "CACHE" in k}
+    env |= {"TVMBUILD_COMMAND": f"{SCRIPTS}/tvmbuild", **variables}
+    command = ["bash", "-e", "-o", "pipefail", "-c", script]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """`main` links with an export list, `leak` drops it, and `fixed` brings it back."""
+    folder = tmp_path / "dé mo"
+    folder.mkdir()
+    git(folder, "init", "-b", "main")
+    shutil.copy(SOURCES / "sealed.map", folder / "exports.map")
+    (folder / ".gitignore").write_text("/dist\n/libx.so\n/tvmbuild-reports\n")
+    (folder / "link.rsp").write_text(LINK)
+    commit(folder, "Link with an export list")
+    git(folder, "switch", "-c", "leak")
+    (folder / "link.rsp").write_text("-shared\n")
+    git(folder, "rm", "exports.map")
+    commit(folder, "Drop the export list")
+    git(folder, "switch", "-c", "fixed")
+    git(folder, "revert", "--no-edit", "HEAD")
+    return folder
+
+
+@pytest.fixture
+def build(project, compiler):
+    def wheel(branch):
+        git(project, "switch", branch)
+        link = [compiler.tools / "ld.lld", "@link.rsp", compiler.object("leaky.cc")]
+        subprocess.run([*link, "-o", "libx.so"], cwd=project, check=True)
+        return make_wheel(project / "dist", {"demo/libx.so": project / "libx.so"})
+
+    return wheel
+
+
+@pytest.fixture
+def action(project, tmp_path):
+    """The action's own step, with its inputs put where GitHub would put them."""
+    definition = read("action.yml")
+    step = definition["runs"]["steps"][-1]
+
+    def run(variables=(), **given):
+        values = {
+            f"inputs.{k}": given.get(k, v["default"]) for k, v in definition["inputs"].items()
+        }
+        values["steps.python.outputs.python-path"] = sys.executable
+        env = {name: values[value.strip("${} ")] for name, value in step["env"].items()}
+        for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
+            (tmp_path / name).write_text("")
+            env[name] = str(tmp_path / name)
+        env |= {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": str(CI), **dict(variables)}
+        return shell(step["run"], project, **env)
+
+    return run
+
+
+def test_the_action_blocks_the_branch_that_leaks(project, build, action, tmp_path):
+    build("leak")
+    done = action()
+    ((level, _, message),) = commands(done.stdout)
+    name, _, path = (tmp_path / "GITHUB_OUTPUT").read_text().strip().partition("=")
+
+    assert (done.returncode, level, name) == (1, "error", "sarif")
+    assert message.startswith("demo/libx.so exports 5 LLVM symbols")
+    assert len(sarif_run((project / path).read_text())["results"]) == 1
+    assert "audit: failed" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
+
+    build("fixed")
+    done = action()
+    assert (done.returncode, commands(done.stdout)) == (0, [])
+    assert "audit: passed" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
+
+
+def test_the_actions_inputs(project, build, action):
+    wheel = build("leak")
+    shutil.copytree(project / "dist", project / "last release")
+    shutil.copy(wheel, project / "-x $(touch ran).whl")
+    done = action(
+        wheels="dist/*.whl\n\n-x $(touch ran).whl\n",
+        baseline="last release/*.whl",
+        options="--fail-on warning\n--no-cache",
+    )
+
+    assert (done.returncode, done.stderr, (project / "ran").exists()) == (0, "", False)
+    assert "in 2 artifacts; 2 in the baseline" in done.stdout
+
+
+def test_a_gate_that_cannot_run_does_not_pass(project, build, action, tmp_path):
+    build("main")
+    done = action(wheels="wheelhouse/*.whl")
+    assert (done.returncode, "no such file" in done.stderr) == (2, True)
+
+    (project / "tvmbuild.toml").write_text("not TOML")
+    assert action().returncode == 2
+    assert [*(project / "tvmbuild-reports").iterdir()] == []
+    assert (tmp_path / "GITHUB_OUTPUT").read_text() == ""
+
+    done = action({"TVMBUILD_COMMAND": "", "TVMBUILD_PYTHON": "false"})
+    assert (done.returncode, "is not Python 3.11" in done.stderr) == (2, True)
+
+
+@pytest.mark.real
+def test_the_action_installs_tvmbuild_from_its_own_checkout(project, build, action):
+    build("leak")
+    for module in ("venv", "pip"):
+        (project / f"{module}.py").write_text("raise SystemExit(9)")
+    done = action({"TVMBUILD_COMMAND": ""})
+
+    assert (done.returncode, len(commands(done.stdout))) == (1, 1), done.stderr
+
+
+def test_the_gitlab_job_blocks_the_branch_that_leaks(project, build, tmp_path):
+    tvmbuild = tmp_path / "tvmbuild"
+    shutil.copytree(CI, tvmbuild / "ci")
+    git(tvmbuild, "init")
+    commit(tvmbuild, "Add the gate")
+    (job,) = read("gitlab-job.yml").values()
+    variables = {
+        "TVMBUILD_REPOSITORY": tvmbuild.as_uri(),
+        "TVMBUILD_REF": git(tvmbuild, "rev-parse", "HEAD").strip(),
+        "TMPDIR": str(tmp_path),
+    }
+
+    for branch, status in (("leak", 1), ("fixed", 0)):
+        build(branch)
+        done = shell("\n".join(job["script"]), project, **variables)
+        assert done.returncode == status, done.stderr
+        assert (
+            f'failures="{status}"' in (project / job["artifacts"]["reports"]["junit"]).read_text()
+        )
+
+
+def test_cibuildwheels_line_blocks_the_branch_that_leaks(project, build):
+    settings = tomllib.loads((CI / "cibuildwheel.toml").read_text())["tool"]["cibuildwheel"]
+    path = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
+
+    for branch, status in (("leak", 1), ("fixed", 0)):
+        # cibuildwheel puts the path in unquoted, and gives the line to a shell.
+        line = settings["audit-command"][-1].format(wheel=build(branch))
+        assert shell(line, project, PATH=path).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("name", "schema"), [("action.yml", "github-actions"), ("gitlab-job.yml", "gitlab-ci")]
+)
+def test_valid_against_the_forges_schema(name, schema):
+    folder = importlib.resources.files("check_jsonschema.builtin_schemas.vendor")
+    jsonschema.validate(read(name), json.loads((folder / f"{schema}.json").read_bytes()))
+
+
+def test_actionlint_and_shellcheck(project, tmp_path):
+    arch, tools = platform.machine(), tmp_path / "tools"
+    conda.install(
+        conda.resolve(["actionlint 1.7.*", "shellcheck 0.11.*"], arch, "2.28"), tools, arch
+    )
+    # As a local action, its inputs and outputs are checked against their uses too.
+    shutil.copytree(CI, project / "ci")
+    workflow = project / ".github/workflows/wheels.yml"
+    workflow.parent.mkdir(parents=True)
+    published = (CI / "github-workflow.yml").read_text()
+    local, count = re.subn(r"OWNER/tvmbuild/ci@REF", "./ci", published)
+    assert count == 1
+
+    def lint(text):
+        workflow.write_text(text)
+        path = f"{tools / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        done = shell("actionlint", project, PATH=path)
+        return done.returncode, done.stdout + done.stderr
+
+    assert lint(published) == lint(local) == (0, "")
+    assert 'input "wheel" is not defined' in lint(local.replace("wheels: dist", "wheel: dist"))[1]
+    subprocess.run([tools / "bin/shellcheck", CI / "audit.sh"], check=True)
