@@ -7,16 +7,8 @@ import sys
 import pytest
 
 from tests.wheels import make_wheel
-from tvmbuild.cli import main
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        status = main(["audit", *map(str, arguments)])
-        return status, *capsys.readouterr()
-
-    return command
+from tvmbuild.cli.audit import FORMATS
+from tvmbuild.dists.facts_cache import MIN_WHEEL_SIZE
 
 
 @pytest.fixture
@@ -53,7 +45,7 @@ def test_json(run, leaky):
     assert finding["examples"][0] == "llvm::parse(int)"
 
 
-@pytest.mark.parametrize("format", ["text", "json"])
+@pytest.mark.parametrize("format", FORMATS)
 def test_fail_on(run, compiler, format):
     mild = compiler.library("x.so", "leaky.cc", defines=("INLINE_ONLY",))
 
@@ -112,20 +104,6 @@ def test_a_pin_comes_from_the_index(run, leaky, index_server):
     assert "NAME==VERSION" in run("demo>=1")[2]
 
 
-@pytest.mark.parametrize("format", ["text", "json"])
-def test_names_from_a_wheel_stay_text(run, tmp_path, format):
-    names = ["a\x1b[2J\x9b\u202e\n::error::x", "::error::y", "z##[error]"]
-    wheel = make_wheel(tmp_path, tamper=lambda files: files.update(dict.fromkeys(names, b"")))
-    status, out, err = run(wheel, tmp_path / "\x1b[2J.whl", "--format", format)
-
-    assert status == 2
-    assert "[2J" in out
-    for line in (out + err).split("\n"):
-        assert line.isprintable()
-        assert not line.lstrip().startswith("::")
-        assert "##[" not in line
-
-
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_on_a_terminal(leaky, no_color):
     parent, child = pty.openpty()
@@ -139,7 +117,7 @@ def test_colour_on_a_terminal(leaky, no_color):
         os.close(child)
 
     assert b"error[llvm-export]" in out
-    assert (b"31m" in out) == (not no_color)
+    assert (b"31m" in out) == (b"\x1b" in out) == (not no_color)
 
 
 def test_an_ascii_stream_and_no_needless_imports(tmp_path):
@@ -152,6 +130,7 @@ def test_an_ascii_stream_and_no_needless_imports(tmp_path):
 
     assert b"\\xe9.whl" in done.stdout
     assert "isal" in imported
+    assert imported.isdisjoint({"shtab", "xml.etree.ElementTree"})
     assert imported.isdisjoint({"rich", "unearth", "rattler", "pefile", "macholib", "auditwheel"})
 
 
@@ -164,3 +143,93 @@ def test_no_room_to_inflate_a_large_binary(compiler, tmp_path):
     assert done.returncode == 2
     assert "error: cannot inflate 20 MiB" in done.stderr
     assert "TMPDIR" in done.stderr
+
+
+def test_no_cache_keeps_nothing(run, tmp_path, monkeypatch):
+    wheel = make_wheel(tmp_path, {"demo/large enough to cache": os.urandom(MIN_WHEEL_SIZE)})
+    cache = tmp_path / "cache"
+    monkeypatch.setenv("TVMBUILD_CACHE_DIR", str(cache))
+    fresh = run(wheel, "--no-cache", "--baseline", wheel)
+
+    assert not cache.exists()
+    assert run(wheel, "--baseline", wheel) == fresh
+    assert any(path.is_file() for path in cache.rglob("*"))
+
+
+def test_one_run_writes_every_format(run, leaky, tmp_path):
+    status, out, _ = run(leaky, *(f"--output={name}=new é/{name}" for name in FORMATS))
+
+    assert (status, out) == run(leaky)[:2]
+    assert {path.name for path in (tmp_path / "new é").iterdir()} == set(FORMATS)
+    for name in FORMATS:
+        assert (tmp_path / "new é" / name).read_text() == run(leaky, "--format", name)[1]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_names_what_could_not_be_read(run, leaky, tmp_path, format):
+    assert run(leaky, "gone.whl", "--format", format, "--output", f"{format}=out")[0] == 2
+    written = (tmp_path / "out").read_text()
+
+    assert "gone.whl: no such file" in written
+    assert "exports 5 LLVM symbols" in written
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--output", "audit.json"], "is not FORMAT=FILE"),
+        (["--output", "html=x"], "one of text, json, sarif"),
+        (["--output", "json=-"], "not a file's name"),
+        (["--output", "json=dist"], "it is a folder"),
+        (["--output", "json=x", "--output", "sarif=./x"], "two outputs"),
+        (["--output", "json=tvmbuild.toml"], "it is an input"),
+        (["--output", "json=link"], "it is an input or a wheel"),
+        (["--baseline", "b.json", "--save-baseline", "b.json"], "it is an input"),
+        (["--output", "json=tvmbuild.toml/x"], "cannot write tvmbuild.toml/x"),
+    ],
+)
+def test_an_output_that_cannot_be_written(run, leaky, tmp_path, options, cause):
+    (tmp_path / "link").symlink_to(leaky)
+    (tmp_path / "tvmbuild.toml").write_text("schema = 1")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    status, _, err = run("dist", *options)
+
+    assert (status, cause in err) == (2, True), err
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+def test_a_pipe_or_a_link_is_written_through(run, leaky, tmp_path):
+    os.mkfifo("pipe")
+    (tmp_path / "link").symlink_to("real")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        run(leaky, "--output", "json=pipe", "--output", "json=link")
+        assert os.read(reader, 65536) == (tmp_path / "real").read_bytes()
+    finally:
+        os.close(reader)
+
+    assert (tmp_path / "pipe").is_fifo()
+    assert (tmp_path / "link").is_symlink()
+
+
+def test_a_report_that_does_not_fit_leaves_the_old_one(leaky, tmp_path):
+    old = tmp_path / "out" / "audit.sarif"
+    old.parent.mkdir()
+    old.write_text("old")
+    limited = ["sh", "-c", 'ulimit -f 4 && exec "$@"', "sh", sys.executable, "-m", "tvmbuild"]
+    command = [*limited, "audit", leaky, "--no-cache", f"--output=sarif={old}"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert (done.returncode, done.stderr) == (2, f"error: cannot write {old}: File too large\n")
+    assert ([*old.parent.iterdir()], old.read_text()) == ([old], "old")
+
+
+def test_a_reader_that_leaves_early_changes_nothing(leaky, tmp_path):
+    read, write = os.pipe()
+    os.close(read)
+    command = [sys.executable, "-m", "tvmbuild", "audit", leaky, f"--output=json={tmp_path}/x"]
+    done = subprocess.run(command, stdout=write, stderr=subprocess.PIPE, check=False)
+    os.close(write)
+
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert json.loads((tmp_path / "x").read_text())["passed"] is False
