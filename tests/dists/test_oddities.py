@@ -90,6 +90,13 @@ def test_a_member_that_pip_could_not_unpack(tmp_path, header, offset, value, cau
     assert cause in read_wheel(path).unreadable["last"]
 
 
+def test_an_lzma_member_whose_header_has_the_wrong_length(tmp_path):
+    path = make_wheel(tmp_path, MEMBERS, compression=zipfile.ZIP_LZMA)
+    path.write_bytes(path.read_bytes().replace(b"a.py\x09\4\5\0", b"a.py\x09\4\5\7"))
+
+    assert read_wheel(path).unreadable == {"demo/a.py": "its compressed data is corrupt"}
+
+
 @pytest.mark.parametrize(
     "field", ["Version: " + "9" * 5000, "Version: 1\nRequires-Dist: a; " + "(" * 5000], ids=len
 )

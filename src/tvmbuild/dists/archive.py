@@ -198,6 +198,8 @@ def _inflater(entry: zipfile.ZipInfo, first: bytes) -> tuple[_Inflater, bytes]:
         return bz2.BZ2Decompressor(), first
     if entry.compress_type == zipfile.ZIP_LZMA:
         # After a version and a length come the five bytes that also begin a .lzma file.
+        if first[2:4] != b"\5\0":
+            raise CorruptMemberError("its compressed data is corrupt")
         window = min(int.from_bytes(first[5:9], "little"), entry.file_size)
         header = first[4:5] + window.to_bytes(4, "little") + b"\xff" * 8
         return lzma.LZMADecompressor(lzma.FORMAT_ALONE, _SMALL_ENOUGH), header + first[9:]
