@@ -27,6 +27,15 @@ def build(session: nox.Session) -> None:
     tvmbuild(session, "build")
 
 
+@nox.session(name="build-thor", default=False)
+def build_thor(session: nox.Session) -> None:
+    """Build the stack and the deploy archive for NVIDIA Thor into dist/thor."""
+    install(session)
+    if platform.machine() != "x86_64":  # the locks that ship are those of the cross build
+        session.run("tvmbuild", "lock", "--target", "thor")
+    session.run("tvmbuild", "build", "--target", "thor", *session.posargs)
+
+
 @nox.session(default=False)
 def audit(session: nox.Session) -> None:
     """Audit the wheels in dist/, or those named."""

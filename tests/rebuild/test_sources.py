@@ -106,7 +106,7 @@ def test_patches_apply_in_order_however_they_were_saved(toolchain, tmp_path):
     for name, old, new in (("a.patch", "one", "two"), ("b.patch", "two", "three")):
         text = f"Why.\r\n\r\n--- a/file\r\n+++ b/file\r\n@@ -1 +1 @@\r\n-{old}\r\n+{new}"
         (tmp_path / name).write_bytes(text.encode("utf-8-sig"))
-    patches = jobs.read_patches(tmp_path, recipe(Source(sdist="x"), ("a.patch", "b.patch")))
+    patches = jobs.read_texts(tmp_path, ("a.patch", "b.patch"))
 
     with pytest.raises(BuildError, match=r"the patch b\.patch does not apply"):
         sources.apply_patches(patches[::-1], tmp_path, toolchain)

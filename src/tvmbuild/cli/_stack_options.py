@@ -1,4 +1,4 @@
-"""The options that `build` and `lock` share."""
+"""The options that `build`, `lock` and `verify` share."""
 
 import argparse
 from importlib.util import find_spec
@@ -10,6 +10,10 @@ from tvmbuild.errors import UsageError
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stack", help="a tvm-ffi pin and its recipes (default: default)")
     parser.add_argument("--target", help="the machine to build for (default: this one)")
+    add_recipes(parser)
+
+
+def add_recipes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--recipes",
         action="append",

@@ -85,11 +85,13 @@ def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = Fals
                 for failure in built.audit.failures:
                     text.write_failure(failure, sys.stderr)
                 text.write(built.audit, sys.stdout, fail_on=gate.FAIL_ON)
-                print(f"refused {built.recipe}: it fails the audit, and stays at {built.wheel}")
+                print(f"refused {built.recipe}: it fails the audit, and stays at {built.file}")
                 return None
             if not quiet:
-                print(f"{'up to date' if built.reused else 'built'} {built.wheel}", flush=True)
-    return built.wheel
+                print(f"{'up to date' if built.reused else 'built'} {built.file}", flush=True)
+            if built.file.suffix == ".whl":
+                wheel = built.file
+    return wheel
 
 
 def _reproduce(args: argparse.Namespace, options: "Options") -> int:

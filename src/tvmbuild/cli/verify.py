@@ -2,12 +2,15 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+from tvmbuild.cli import _stack_options
 from tvmbuild.errors import UsageError
 from tvmbuild.report import scenarios
 from tvmbuild.report.progress import StepLines
 from tvmbuild.verify import running, verify
+from tvmbuild.verify.running import Outcome
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +49,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="the limit for each scenario (default: %(default)g)",
     )
+    parser.add_argument(
+        "--target", help="run the scenarios of this machine instead, under QEMU if it is foreign"
+    )
+    parser.add_argument("--ssh", metavar="HOST", help="with --target: run them on this board")
+    parser.add_argument(
+        "--host-wheels",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="with --target: the TVM that compiles the models here (default: dist/THIS-MACHINE)",
+    )
+    _stack_options.add_recipes(parser)
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
@@ -54,15 +70,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--timeout must be a positive number of seconds")
     outcomes = []
     with StepLines() as progress:
-        for outcome in verify(
-            args.targets,
-            python=args.python,
-            requirements=args.requirements,
-            only=args.scenario,
-            opt_in=args.include,
-            timeout=args.timeout,
-            announce=progress.step,
-        ):
+        for outcome in (_on_target if args.target else _here)(args, progress):
             progress.finish()
             outcomes.append(outcome)
             if args.format == "text":
@@ -71,3 +79,48 @@ def run(args: argparse.Namespace) -> int:
         outcomes, sys.stdout
     )
     return int(any(outcome.status == "failed" for outcome in outcomes))
+
+
+def _here(args: argparse.Namespace, progress: StepLines) -> Iterator[Outcome]:
+    if args.ssh or args.host_wheels:
+        raise UsageError("--ssh and --host-wheels need --target")
+    return verify(
+        args.targets,
+        python=args.python,
+        requirements=args.requirements,
+        only=args.scenario,
+        opt_in=args.include,
+        timeout=args.timeout,
+        announce=progress.step,
+    )
+
+
+def _on_target(args: argparse.Namespace, progress: StepLines) -> Iterator[Outcome]:
+    _stack_options.require_build_extra()
+    from tvmbuild.rebuild import jobs, toolchain
+    from tvmbuild.rebuild.catalog import Catalog, host_target
+    from tvmbuild.verify import wheel_sets
+    from tvmbuild.verify.deployment import Tools
+    from tvmbuild.verify.on_target import verify_on_target
+
+    if args.include or args.requirements:
+        raise UsageError("--include and --with do not apply to the scenarios of a --target")
+    catalog = Catalog(args.recipes)
+    python = wheel_sets.python_for(args.targets, catalog.target(args.target))
+    machine = jobs.machine_for(catalog, args.target, python)
+    progress.step(f"{machine.name}: toolchain")
+    locked = toolchain.install(machine)
+    tools = Tools(
+        machine.target, python, locked.system_python, locked.emulator, locked.cc, locked.cxx
+    )
+    default = [Path("dist", host_target())] if machine.cross else args.targets
+    return verify_on_target(
+        args.targets,
+        tools,
+        host_wheels=args.host_wheels or default,
+        host_python=args.python,
+        ssh=args.ssh,
+        only=args.scenario,
+        timeout=args.timeout,
+        announce=progress.step,
+    )

@@ -15,6 +15,13 @@ from tvmbuild.errors import ConfigError, UsageError
 _OLD_POLICIES = ("manylinux2014", "manylinux2010", "manylinux1")
 
 
+class Emulation(Table, frozen=True):
+    """conda-forge packages with which a machine of another architecture runs the target's code."""
+
+    tools: tuple[str, ...]
+    system: tuple[str, ...]
+
+
 class Target(Table, frozen=True):
     schema: Literal[1]
     arch: Literal["x86_64", "aarch64"]
@@ -23,6 +30,9 @@ class Target(Table, frozen=True):
     tools: tuple[str, ...]
     flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    cpu: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.-]*$")] | None = None
+    """LLVM's name for the one processor that the code is for. By default, it suits them all."""
+    emulation: Emulation | None = None
     glibc: Annotated[str, Meta(pattern=r"^2\.\d+$")] | None = None
     """The machine's own, where it is newer than the policy that our wheels are built to."""
     glibcxx: Annotated[str, Meta(pattern=r"^3\.4\.\d+$")] | None = None

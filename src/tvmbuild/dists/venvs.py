@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -18,10 +19,21 @@ def create(folder: Path, python: Path | str) -> Path:
     return folder / "bin" / "python"
 
 
-def install_files(python: Path, wheels: Iterable[Path]) -> None:
-    """Install exactly these wheels, with no network."""
+def install_files(python: Path, wheels: Iterable[Path], platform: str | None = None) -> None:
+    """Install exactly these wheels, with no network. `platform` admits another machine's."""
     options = ("--offline", "--no-index", "--no-deps", "--no-cache", "--reinstall")
-    _uv("install wheels", "pip", "install", "--python", python, *options, *wheels)
+    machine = ("--python-platform", platform) if platform else ()
+    _uv("install wheels", "pip", "install", "--python", python, *options, *machine, *wheels)
+
+
+def install_for(
+    folder: Path, wheels: Iterable[Path], python: str, platform: str, without: Iterable[str]
+) -> None:
+    """Fill a folder for another machine's Python, leaving out the dependencies named."""
+    machine = ("--python", sys.executable, "--python-version", python)
+    options = ("--only-binary", ":all:", "--excludes", "-", *_index_options())
+    command = ("pip", "install", "--target", folder, *machine, "--python-platform", platform)
+    _uv("install the wheels", *command, *options, *wheels, stdin="\n".join(without))
 
 
 def install(

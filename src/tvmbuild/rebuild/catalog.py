@@ -50,13 +50,18 @@ class Catalog:
         return documents.load(self._file("target", name), Target)
 
     def stack_lock_name(self, stack: str, target: str) -> str:
-        return f"stacks/{self.stack_file(stack).stem}.{self._file('target', target).stem}.lock"
+        return f"stacks/{self.stack_file(stack).stem}.{self._lock_stem(target)}.lock"
 
     def target_lock_name(self, target: str) -> str:
-        return f"targets/{self._file('target', target).stem}.lock"
+        return f"targets/{self._lock_stem(target)}.lock"
 
     def find(self, name: str) -> Path | None:
         return next((f / name for f in self._folders if (f / name).is_file()), None)
+
+    def _lock_stem(self, target: str) -> str:
+        """Tools run on the machine that builds, so a cross build has locks of its own."""
+        stem, host = self._file("target", target).stem, platform.machine()
+        return stem if self.target(target).arch == host else f"{stem}.from-{host}"
 
     def _file(self, kind: str, name: str) -> Path:
         return find_file(kind, name, self._folders)

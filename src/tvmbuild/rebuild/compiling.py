@@ -12,10 +12,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from tvmbuild import documents, storage
-from tvmbuild.dists import venvs
+from tvmbuild.dists import unpacking, venvs
 from tvmbuild.dists.index import Index
 from tvmbuild.errors import BuildError, ConfigError
-from tvmbuild.rebuild import archives, export_lists, sources
+from tvmbuild.rebuild import crossing, export_lists, sources
 from tvmbuild.rebuild.jobs import Job, Plan
 from tvmbuild.rebuild.locks import Wheels
 from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
@@ -29,7 +29,8 @@ _BACKEND_ERRORS = (build.BuildException, build.BuildBackendException, build.Fail
 def key(plan: Plan, job: Job) -> str:
     """Covers whatever decides the compiled wheel: the job, tvm-ffi's, and how we drive them."""
     here = Path(__file__).parent
-    driver = [*sorted(NATIVE.iterdir()), here / "workspace.py", here / "export_lists.py"]
+    modules = [here / f"{name}.py" for name in ("crossing", "export_lists", "workspace")]
+    driver = [*sorted(NATIVE.iterdir()), *modules]
     return documents.digest(job, plan.jobs[0], plan.machine, [*map(storage.sha256_of, driver)])
 
 
@@ -74,6 +75,13 @@ def _prepare_source(
     for patch in job.patches:
         sources.apply_patches([patch], workspace.source, tools)
         step.note(f"applied {patch.name}")
+    for file in job.files:
+        added = workspace.source / file.name
+        if added.exists() or not added.resolve().is_relative_to(workspace.source.resolve()):
+            raise ConfigError(f"{file.name}, one of the `files` of {job.name}, is not a new file")
+        added.parent.mkdir(parents=True, exist_ok=True)
+        added.write_text(file.text, encoding="utf-8")
+        step.note(f"added {file.name}")
 
 
 def _fetch(wheels: Wheels, index: Index) -> list[Path]:
@@ -84,11 +92,15 @@ def _prepare_environment(
     job: Job, workspace: Workspace, ffi_wheel: Path | None, index: Index, progress: Progress
 ) -> None:
     step = Step(job.name, "environment", workspace.logs, progress)
-    wheels = _fetch(job.requires, index) + ([ffi_wheel] if ffi_wheel else [])
-    venvs.install_files(venvs.create(workspace.venv, workspace.toolchain.python), wheels)
-    step.note("\n".join(f"installed {wheel.name}" for wheel in wheels))
+    toolchain, wheels = workspace.toolchain, _fetch(job.requires, index)
+    venvs.install_files(venvs.create(workspace.venv, toolchain.python), wheels)
+    if ffi_wheel:
+        venvs.install_files(workspace.python, [ffi_wheel], toolchain.machine.uv_platform)
+    step.note("\n".join(f"installed {wheel.name}" for wheel in (*wheels, ffi_wheel) if wheel))
+    if toolchain.machine.cross:
+        crossing.prepare(toolchain, workspace.site_packages, workspace.target_python)
     for wheel in _fetch(job.sdks, index):
-        archives.unpack(wheel, workspace.sdk)
+        unpacking.unpack(wheel, workspace.sdk)
         step.note(f"unpacked {wheel.name}")
 
 
@@ -99,15 +111,22 @@ def _write_settings(job: Job, workspace: Workspace) -> None:
         script = workspace.root / f"exports-{number}.map"
         script.write_text(export_lists.version_script(exports))
         scripts[target] = str(script)
-    unity = job.recipe.build.unity
+    unity, precompiled = job.recipe.build.unity, job.recipe.build.precompiled
     settings = {
         "sealed": list(scripts),
         "scripts": scripts,
         "batched": unity.targets,
         "batch": unity.batch,
-        "alone": ["^" + re.escape(glob).replace(r"\*", ".*") + "$" for glob in unity.alone],
+        "alone": _patterns(unity.alone),
+        "precompiled": list(precompiled),
+        "headers": {target: entry.headers for target, entry in precompiled.items()},
+        "without": {target: _patterns(entry.without) for target, entry in precompiled.items()},
     }
     workspace.settings.write_text(json.dumps(settings, indent=2))
+
+
+def _patterns(globs: Iterable[str]) -> list[str]:
+    return ["^" + re.escape(glob).replace(r"\*", ".*") + "$" for glob in globs]
 
 
 def _config_settings(job: Job, workspace: Workspace) -> dict[str, str | list[str]]:
@@ -115,6 +134,8 @@ def _config_settings(job: Job, workspace: Workspace) -> dict[str, str | list[str
         "build-dir": str(workspace.build),
         "build.verbose": "false",
     }
+    if workspace.toolchain.machine.cross:
+        settings |= crossing.config_settings(workspace.toolchain)
     for name, value in job.recipe.build.cmake.items():
         text = value if isinstance(value, str) else ("ON" if value else "OFF")
         settings[f"cmake.define.{name}"] = workspace.expand(text, job)

@@ -2,6 +2,7 @@
 
 import fnmatch
 import importlib.metadata
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -45,7 +46,8 @@ def finish(
     tagged = _run_auditwheel(raw, job, workspace, step)
     wheel = read_wheel(tagged)
     assert wheel.metadata
-    name, version = wheel.metadata.name, f"{wheel.metadata.version.public}+{job.recipe.wheel.label}"
+    name = wheel.metadata.name
+    version = f"{wheel.metadata.version.public}+{_label(job, plan.machine)}"
     (info,) = dist_info.folders(wheel.members)
     ffi = plan.jobs[0]
     contained = sbom.components(job, ffi, plan.machine)
@@ -63,16 +65,34 @@ def finish(
     fields = metadata.with_version(read_member(tagged, f"{info}/METADATA"), version)
     if job is not ffi:
         fields = _pinned(fields, wheel.metadata.requires, job.ffi)
+    for requirement in job.recipe.wheel.requires:
+        fields = metadata.with_requirement(fields, requirement)
+    project, _, python, abi, _ = tagged.stem.split("-")
+    platform = plan.machine.target.platform_tag
     put = {
         f"{info}/METADATA": fields,
+        f"{info}/WHEEL": _retagged(read_member(tagged, f"{info}/WHEEL"), platform),
         f"{info}/{provenance.RECORD_NAME}": provenance.encode(record),
         f"{info}/{provenance.SBOM_NAME}": sbom.document(name, version, tool_version(), contained),
     }
-    project, _, tags = tagged.name.split("-", 2)
-    finished = folder / f"{project}-{version}-{tags}"
+    finished = folder / f"{project}-{version}-{python}-{abi}-{platform}.whl"
     rewrite_wheel(tagged, finished, put, rename_dist_info=f"{project}-{version}.dist-info")
     step.note(f"wrote {finished.name}")
     return finished
+
+
+def _label(job: Job, machine: Machine) -> str:
+    """No platform tag names a processor, so the version says when a wheel is for one."""
+    own = re.findall("[a-z0-9]+", machine.name) if machine.target.cpu else []
+    return ".".join([job.recipe.wheel.label, *own])
+
+
+def _retagged(content: bytes, platform: str) -> bytes:
+    lines = [
+        f"{line.rpartition('-')[0]}-{platform}" if line.startswith("Tag:") else line
+        for line in content.decode().splitlines()
+    ]
+    return "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
 
 
 def check_contents(path: Path, job: Job) -> None:
@@ -109,13 +129,13 @@ def _run_auditwheel(raw: Path, job: Job, workspace: Workspace, step: Step) -> Pa
     output = workspace.root / "tagged"
     shutil.rmtree(output, ignore_errors=True)
     toolchain = workspace.toolchain
-    tag = toolchain.machine.target.platform_tag
     external = (*(() if job.recipe.is_ffi else ("libtvm_ffi.so",)), *job.recipe.wheel.external)
     # Without --ldpaths it would graft whatever the host has in /usr/lib.
     search = [toolchain.tools / "old-runtime", toolchain.sysroot / "lib64"]
     command = [
         *(str(workspace.python), "-m", "auditwheel", "repair", str(raw), "-w", str(output)),
-        *("--plat", tag, "--only-plat", "--ldpaths", ":".join(map(str, search))),
+        # It takes no other platform for a foreign architecture. The gate checks the final tag.
+        *("--plat", "auto", "--ldpaths", ":".join(map(str, search))),
         *(word for name in external for word in ("--exclude", name)),
     ]
     step.run(command, workspace.environment(job), workspace.root)

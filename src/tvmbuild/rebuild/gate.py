@@ -1,9 +1,11 @@
 """The audit that stands between a build and the output folder."""
 
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from tvmbuild.audit import Result, Severity, audit
+from tvmbuild.dists import unpacking
 from tvmbuild.rebuild.jobs import Plan
 
 # Stricter than the audit's default: in a wheel that we built, a warning is ours to fix.
@@ -17,10 +19,17 @@ def audit_wheel(name: str, wheel: Path, earlier: Mapping[str, Path], plan: Plan)
     """
     groups = [group for group in plan.together if name in group] or [tuple(earlier)]
     for company in sorted({tuple(earlier[n] for n in group if n in earlier) for group in groups}):
-        result = audit([*company, wheel], together=True)
+        result = audit([*company, wheel], together=True, target=plan.machine.target)
         if not passes(result):
             break
     return result
+
+
+def audit_deploy(archive: Path, plan: Plan) -> Result:
+    with tempfile.TemporaryDirectory() as scratch:
+        unpacking.unpack(archive, Path(scratch))
+        binaries = [*Path(scratch).glob("bin/*"), *Path(scratch).glob("lib/*.so")]
+        return audit(sorted(binaries), target=plan.machine.target)
 
 
 def passes(result: Result) -> bool:

@@ -25,6 +25,8 @@ _Lock = TypeVar("_Lock", StackLock, TargetLock)
 
 
 class Patch(Table, frozen=True):
+    """A patch, or a file that the recipe adds to the source."""
+
     name: str
     sha256: Sha256
     text: str
@@ -38,6 +40,16 @@ class Machine(Table, frozen=True):
     python: str
     tools: CondaPackages
     interpreter: CondaPackages
+    system: CondaPackages = {}
+    """The target's own Python and libraries, when the tools run on another architecture."""
+
+    @property
+    def cross(self) -> bool:
+        return bool(self.system)
+
+    @property
+    def uv_platform(self) -> str:
+        return f"{self.target.arch}-{self.target.policy}"
 
 
 class Job(Table, frozen=True):
@@ -50,6 +62,7 @@ class Job(Table, frozen=True):
     requires: Wheels
     checkout: Sha256 | None = None
     """The digest of the user's own tree, when that stands in for the source."""
+    files: tuple[Patch, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,8 @@ def machine_for(catalog: Catalog, name: str, python: str | None = None) -> Machi
         raise UsageError(f"the target {name} builds for Python {', '.join(target.python)}")
     if lock.inputs != locks.target_inputs(target) or python not in lock.python:
         raise _stale(lock_name, f"the target {name} has changed")
-    return Machine(name, target, python, lock.tools, lock.python[python])
+    system = lock.system.get(python, {})
+    return Machine(normal(name), target, python, lock.tools, lock.python[python], system)
 
 
 def plan(
@@ -107,11 +121,12 @@ def plan(
             name=name,
             recipe=recipe,
             ffi=stack.tvm_ffi,
-            patches=read_patches(catalog.recipe_folder(name), recipe),
+            patches=read_texts(catalog.recipe_folder(name), recipe.patches),
             source={} if name in own else entry.source,
             sdks=entry.sdks,
             requires=entry.requires[machine.python],
             checkout=checkout_digest(own[name]) if name in own else None,
+            files=read_texts(catalog.recipe_folder(name), recipe.files),
         )
         jobs.append(job)
     folders = {job.name: catalog.recipe_folder(job.name) for job in jobs} | own
@@ -119,8 +134,8 @@ def plan(
     return Plan(name, machine, tuple(jobs), _together(catalog, stack), folders)
 
 
-def read_patches(folder: Path, recipe: Recipe) -> tuple[Patch, ...]:
-    texts = {name: documents.read_text(folder / name) for name in recipe.patches}
+def read_texts(folder: Path, names: Sequence[str]) -> tuple[Patch, ...]:
+    texts = {name: documents.read_text(folder / name) for name in names}
     return tuple(
         Patch(name, hashlib.sha256(text.encode()).hexdigest(), text) for name, text in texts.items()
     )

@@ -1,7 +1,8 @@
 """Resolve a stack and its target to exact files. Entries that are still current are kept."""
 
+import platform
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -28,6 +29,7 @@ _Lock = TypeVar("_Lock", StackLock, TargetLock)
 _FINISHER = "auditwheel>=6.8"
 # What a build back end uses when pyproject.toml names none (PEP 517).
 _DEFAULT_REQUIRES = ["setuptools>=40.8.0"]
+_NEWEST_GLIBC = 39
 _LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -39,12 +41,24 @@ def lock_target(catalog: Catalog, name: str, progress: Progress, *, upgrade: boo
     if old and old.inputs == inputs:
         return None
     progress.step(f"{name}: resolve the toolchain")
-    glibc = f"2.{_glibc_minor(target)}"
+    glibc, host = f"2.{_glibc_minor(target)}", platform.machine()
+    tools, system = target.tools, {}
+    if host != target.arch:
+        if target.emulation is None or host not in conda.SUBDIRS:
+            raise ConfigError(
+                f"the target {name} builds on {target.arch}, and this is {host}",
+                "a cross build needs an [emulation] table in the target's file",
+            )
+        tools += target.emulation.tools
+        for version in target.python:
+            specs = [f"python {version}.*", *target.emulation.system]
+            system[version] = conda.resolve(specs, target.arch, glibc)
     lock = TargetLock(
         schema=1,
         inputs=inputs,
-        tools=conda.resolve(target.tools, target.arch, glibc),
-        python={v: conda.resolve([f"python {v}.*"], target.arch, glibc) for v in target.python},
+        tools=conda.resolve(tools, host, glibc),
+        python={v: conda.resolve([f"python {v}.*"], host, glibc) for v in target.python},
+        system=system,
     )
     locks.write(catalog.home / lock_name, lock)
     return catalog.home / lock_name
@@ -101,7 +115,7 @@ def _resolve(catalog: Catalog, name: str, ffi: str, target_name: str, index: Ind
     recipe, folder = catalog.recipe(name), catalog.recipe_folder(name)
     target = catalog.target(target_name)
     with source_tree(catalog, name, ffi, index) as (tree, source):
-        patches = jobs.read_patches(folder, recipe)
+        patches = jobs.read_texts(folder, recipe.patches)
         if any("pyproject.toml" in patch.text for patch in patches):
             tools = toolchain.install(jobs.machine_for(catalog, target_name)).tools
             sources.apply_patches(patches, tree, tools)
@@ -109,11 +123,17 @@ def _resolve(catalog: Catalog, name: str, ffi: str, target_name: str, index: Ind
     if not recipe.is_ffi:
         # For its dependencies, and so that a source that rules the pin out is refused here.
         requires.append(f"{FFI_DISTRIBUTION}=={ffi}")
+    admitted = range(_glibc_minor(target), 4, -1)
+    # An SDK is only linked against, so one that needs a newer glibc will do when no other exists.
+    for_sdks = [*admitted, *range(admitted[0] + 1, _NEWEST_GLIBC + 1)]
     return RecipeLock(
         inputs=locks.recipe_inputs(recipe, target, ffi),
         source=source,
-        sdks=_wheels(recipe.build.sdks, target.python[-1], target, index),
-        requires={python: _wheels(requires, python, target, index) for python in target.python},
+        sdks=_wheels(recipe.build.sdks, target.python[-1], target.arch, for_sdks, index),
+        requires={
+            python: _wheels(requires, python, platform.machine(), admitted, index)
+            for python in target.python
+        },
     )
 
 
@@ -133,12 +153,15 @@ def _glibc_minor(target: Target) -> int:
     return int(target.policy.rpartition("_")[2])
 
 
-def _wheels(requirements: Iterable[str], python: str, target: Target, index: Index) -> Wheels:
+def _wheels(
+    requirements: Iterable[str], python: str, arch: str, glibcs: Sequence[int], index: Index
+) -> Wheels:
+    """`glibcs` holds the minor versions that a wheel may be tagged for, the best first."""
     if not (requirements := list(requirements)):
         return {}
     platforms = [
-        f"{policy}_{target.arch}"
-        for minor in range(_glibc_minor(target), 4, -1)
+        f"{policy}_{arch}"
+        for minor in glibcs
         for policy in filter(None, (f"manylinux_2_{minor}", _LEGACY_TAGS.get(minor)))
     ]
     version = tuple(map(int, python.split(".")))
@@ -148,7 +171,7 @@ def _wheels(requirements: Iterable[str], python: str, target: Target, index: Ind
         *tags.compatible_tags(version, interpreter, platforms),
     ]
     wheels = {}
-    for pin in venvs.resolve(requirements, python, f"{target.arch}-{target.policy}"):
+    for pin in venvs.resolve(requirements, python, f"{arch}-manylinux_2_{max(glibcs)}"):
         if canonicalize_name(pin.name) != FFI_DISTRIBUTION:  # the stack builds its own
             file = index.best_wheel(pin, supported, python)
             wheels[file.filename] = file.sha256 or storage.sha256_of(

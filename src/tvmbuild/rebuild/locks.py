@@ -39,6 +39,8 @@ class TargetLock(Table, frozen=True):
     inputs: Sha256
     tools: CondaPackages
     python: dict[str, CondaPackages]
+    system: dict[str, CondaPackages] = {}
+    """For a cross build, by Python version: the target's own Python and system libraries."""
 
 
 def recipe_inputs(recipe: Recipe, target: Target, ffi: str) -> str:
@@ -47,7 +49,8 @@ def recipe_inputs(recipe: Recipe, target: Target, ffi: str) -> str:
 
 
 def target_inputs(target: Target) -> str:
-    return documents.digest(target.arch, target.tools, target.python)
+    emulation = [target.emulation] if target.emulation else []
+    return documents.digest(target.arch, target.tools, target.python, *emulation)
 
 
 def write(path: Path, lock: StackLock | TargetLock) -> None:

@@ -13,7 +13,8 @@ from packaging.utils import canonicalize_name
 from tvmbuild import documents, storage
 from tvmbuild.audit import Result
 from tvmbuild.errors import UsageError
-from tvmbuild.rebuild import compiling, finishing, gate, toolchain
+from tvmbuild.rebuild import compiling, deploying, finishing, gate, toolchain
+from tvmbuild.rebuild.catalog import host_target
 from tvmbuild.rebuild.jobs import Job, Plan
 from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
 from tvmbuild.rebuild.steps import Progress
@@ -23,15 +24,15 @@ from tvmbuild.rebuild.workspace import Options, Workspace
 @dataclass(frozen=True)
 class Built:
     recipe: str
-    wheel: Path
-    """In the output folder if it passed; otherwise in the cache, to be looked at."""
+    file: Path
+    """A wheel or a deploy archive. In the output folder if it passed; else in the cache."""
     reused: bool
     audit: Result
     passed: bool
 
 
 def build(plan: Plan, output: Path, options: Options, progress: Progress) -> Iterator[Built]:
-    """Yield each wheel as it is done, and stop after one that the gate refuses."""
+    """Yield each file as it is done, and stop after one that the gate refuses."""
     for folder in (storage.cache_dir(), options.work_root):
         if folder and any(character.isspace() or character in ":;," for character in str(folder)):
             raise UsageError(
@@ -54,28 +55,42 @@ def build(plan: Plan, output: Path, options: Options, progress: Progress) -> Ite
         root = work_root / plan.machine.name / job.ffi / job.name
         entry = store / _key(plan, job)[:32]
         with _lock(root, progress):
-            wheel = _stored(entry)
-            reused = wheel is not None
-            if wheel is None:
+            files = _stored(entry)
+            if not (reused := bool(files)):
                 workspace = Workspace(root, tools(), options)
-                raw = compiling.compile_wheel(
-                    plan, job, workspace, passed.get(FFI_DISTRIBUTION), progress
-                )
-                with tempfile.TemporaryDirectory(dir=root) as scratch:
-                    finished = finishing.finish(raw, plan, job, workspace, Path(scratch), progress)
-                    wheel = _store(finished, entry)
+                files = _make(plan, job, workspace, passed.get(FFI_DISTRIBUTION), entry, progress)
         progress.step(f"{job.name}: audit")
-        name = canonicalize_name(job.recipe.wheel.name)
-        result = gate.audit_wheel(name, wheel, passed, plan)
-        if not gate.passes(result):
-            yield Built(job.name, wheel, reused, result, passed=False)
-            return
+        name, wheel = canonicalize_name(job.recipe.wheel.name), files[0]
+        results = {wheel: gate.audit_wheel(name, wheel, passed, plan)}
+        results |= {archive: gate.audit_deploy(archive, plan) for archive in files[1:]}
+        for file, result in results.items():
+            if not gate.passes(result):
+                yield Built(job.name, file, reused, result, passed=False)
+                return
         passed[name] = wheel
-        yield Built(job.name, _publish(wheel, output, progress), reused, result, passed=True)
+        for file, result in results.items():
+            yield Built(job.name, _publish(file, output, progress), reused, result, passed=True)
+        if job.recipe.deploy and plan.machine.name != host_target():
+            pointer = deploying.point_to_host(plan, job, wheel, output)
+            progress.warn(
+                f"the machine that calls {plan.machine.name} needs the wheels in {pointer}"
+            )
+
+
+def _make(
+    plan: Plan, job: Job, workspace: Workspace, ffi: Path | None, entry: Path, progress: Progress
+) -> list[Path]:
+    raw = compiling.compile_wheel(plan, job, workspace, ffi, progress)
+    with tempfile.TemporaryDirectory(dir=workspace.root / "tmp") as scratch:
+        files = [finishing.finish(raw, plan, job, workspace, Path(scratch), progress)]
+        if job.recipe.deploy:
+            files.append(deploying.pack(files[0], job, workspace, progress))
+        return _store(files, entry)
 
 
 def _key(plan: Plan, job: Job) -> str:
-    finishers = [Path(__file__).with_name(name) for name in ("finishing.py", "sbom.py")]
+    modules = ("deploying", "finishing", "sbom")
+    finishers = [Path(__file__).with_name(f"{name}.py") for name in modules]
     finish = (plan.stack, plan.together, finishing.tool_version())
     return documents.digest(compiling.key(plan, job), finish, [*map(storage.sha256_of, finishers)])
 
@@ -91,25 +106,29 @@ def _lock(root: Path, progress: Progress) -> FileLock:
     return lock
 
 
-def _stored(entry: Path) -> Path | None:
-    """A stored wheel counts only while it has the hash that it had when it was stored."""
-    for wheel in entry.glob("*.whl"):
-        if (entry / storage.sha256_of(wheel)).exists():
-            return wheel
-    return None
+def _stored(entry: Path) -> list[Path]:
+    """The wheel, then any archive; nothing unless each has the hash that it was stored with."""
+    files = [*entry.glob("*.whl"), *entry.glob("*.tar.gz")]
+    return files if files and _mark(files).exists() else []
 
 
-def _store(wheel: Path, entry: Path) -> Path:
-    with storage.whole_file(entry / wheel.name) as partial:
-        shutil.copyfile(wheel, partial)
-    (entry / storage.sha256_of(wheel)).touch()
-    return entry / wheel.name
+def _store(files: list[Path], entry: Path) -> list[Path]:
+    for file in files:
+        with storage.whole_file(entry / file.name) as partial:
+            shutil.copyfile(file, partial)
+    stored = [entry / file.name for file in files]
+    _mark(stored).touch()
+    return stored
 
 
-def _publish(wheel: Path, output: Path, progress: Progress) -> Path:
-    with storage.whole_file(output / wheel.name) as partial:
-        shutil.copyfile(wheel, partial)
-    for other in output.glob(f"{wheel.name.partition('-')[0]}-*.whl"):
-        if other.name != wheel.name:
+def _mark(files: list[Path]) -> Path:
+    return files[0].with_name(documents.digest([*map(storage.sha256_of, files)]))
+
+
+def _publish(file: Path, output: Path, progress: Progress) -> Path:
+    with storage.whole_file(output / file.name) as partial:
+        shutil.copyfile(file, partial)
+    for other in output.glob(f"{file.name.partition('-')[0]}-*{file.suffix}"):
+        if other.name != file.name:
             progress.warn(f"{output} also holds {other.name}; only one of the two can be installed")
-    return output / wheel.name
+    return output / file.name

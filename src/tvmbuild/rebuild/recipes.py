@@ -57,6 +57,11 @@ class Unity(Table, frozen=True):
     alone: tuple[str, ...] = ()
 
 
+class Precompiled(Table, frozen=True):
+    headers: Annotated[tuple[str, ...], Meta(min_length=1)]
+    without: tuple[str, ...] = ()
+
+
 class Build(Table, frozen=True):
     requires: tuple[str, ...] = ()
     sdks: tuple[str, ...] = ()
@@ -66,6 +71,7 @@ class Build(Table, frozen=True):
     config_settings: dict[str, str | tuple[str, ...]] = {}
     cmake: dict[str, str | bool] = {}
     unity: Unity = Unity()
+    precompiled: dict[str, Precompiled] = {}
 
     def __post_init__(self) -> None:
         _check_requirements(self.requires + self.sdks)
@@ -92,7 +98,18 @@ class Product(Table, frozen=True):
     libraries: Annotated[tuple[str, ...], Meta(min_length=1)]
     label: Annotated[str, Meta(pattern=r"^[a-z0-9]+(\.[a-z0-9]+)*$")] = "tvmbuild"
     external: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
     contains: tuple[Component, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_requirements(self.requires)
+
+
+class Deploy(Table, frozen=True):
+    """An archive of one of the project's CMake install components, made beside the wheel."""
+
+    name: Name
+    component: Name
 
 
 class Recipe(Table, frozen=True):
@@ -100,11 +117,13 @@ class Recipe(Table, frozen=True):
     source: Source
     wheel: Product
     patches: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
     build: Build = Build()
     exports: dict[str, Exports] = {}
+    deploy: Deploy | None = None
 
     def __post_init__(self) -> None:
-        _check_inside(self.patches)
+        _check_inside(self.patches + self.files)
 
     @property
     def is_ffi(self) -> bool:

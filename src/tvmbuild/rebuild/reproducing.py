@@ -23,9 +23,9 @@ def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan
     recorded = documents.convert(record.build, Recorded, origin)
     if not recorded.jobs or not recorded.jobs[0].recipe.is_ffi:
         raise ConfigError(f"{origin} does not start with the build of tvm-ffi")
-    for patch in (patch for job in recorded.jobs for patch in job.patches):
+    for patch in (patch for job in recorded.jobs for patch in (*job.patches, *job.files)):
         if hashlib.sha256(patch.text.encode()).hexdigest() != patch.sha256:
-            raise ConfigError(f"{origin}: the patch {patch.name} does not have its recorded hash")
+            raise ConfigError(f"{origin}: {patch.name} does not have its recorded hash")
     checkouts = {normal(name): path for name, path in checkouts.items()}
     folders = {job.name: _folder(job, catalog, checkouts) for job in recorded.jobs}
     return Plan(record.stack, recorded.machine, recorded.jobs, record.together, folders)

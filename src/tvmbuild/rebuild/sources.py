@@ -14,9 +14,9 @@ from filelock import FileLock
 from packaging.requirements import Requirement
 
 from tvmbuild import documents, processes, storage
+from tvmbuild.dists import unpacking
 from tvmbuild.dists.index import Index
 from tvmbuild.errors import BuildError, ConfigError, FetchError, InputError, UsageError
-from tvmbuild.rebuild import archives
 from tvmbuild.rebuild.jobs import Job, Patch
 from tvmbuild.rebuild.recipes import Source
 
@@ -47,7 +47,7 @@ def unpack(job: Job, folder: Path, destination: Path, index: Index) -> None:
             _copy_checkout(_clone(source.git, source.commit), root)
         else:
             root.mkdir()
-            archives.unpack(_archive(job, folder, index), root, source.folder)
+            unpacking.unpack(_archive(job, folder, index), root, source.folder)
             entries = list(root.iterdir())
             if len(entries) == 1 and not (source.folder and (root / source.folder).is_dir()):
                 root = entries[0]

@@ -12,8 +12,12 @@ from tvmbuild import documents, storage
 from tvmbuild.errors import ConfigError, UsageError
 from tvmbuild.rebuild import conda
 from tvmbuild.rebuild.jobs import Machine
+from tvmbuild.rebuild.locks import CondaPackages
 
 NATIVE = Path(__file__).parent / "native"
+
+# The architecture's own pointer authentication is very slow to emulate; 128 bits is Neoverse's SVE.
+_EMULATED_CPUS = {"aarch64": "max,pauth-impdef=on,sve-default-vector-length=16"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class Toolchain:
     machine: Machine
     tools: Path
     python: Path
+    """The interpreter that runs on this machine."""
+    system: Path
+    """The prefix of the target's Python."""
 
     @property
     def cc(self) -> Path:
@@ -35,6 +42,22 @@ class Toolchain:
         return self.tools / _conda_triple(self.machine) / "sysroot"
 
     @property
+    def system_python(self) -> Path:
+        return self.system / "bin" / f"python{self.machine.python}"
+
+    @property
+    def emulator(self) -> tuple[str, ...]:
+        """What goes before the command line of one of the target's programs."""
+        if not self.machine.cross:
+            return ()
+        root = self.system / _conda_triple(self.machine) / "sysroot"
+        return (
+            str(self.tools / "bin" / f"qemu-{self.machine.target.arch}"),
+            *("-cpu", _EMULATED_CPUS.get(self.machine.target.arch, "max")),
+            *("-L", str(root), "-E", f"LD_LIBRARY_PATH={root}/lib64:{self.system}/lib"),
+        )
+
+    @property
     def compiler_identity(self) -> str:
         """Changes only when the same input could compile differently, unlike the whole lock."""
         compiler = [
@@ -47,27 +70,29 @@ class Toolchain:
 
 def install(machine: Machine) -> Toolchain:
     """The toolchain in the cache. Once it is there, this needs no network."""
-    arch = machine.target.arch
-    if arch != platform.machine():
-        raise UsageError(
-            f"the target {machine.name} builds on {arch}, and this is {platform.machine()}"
-        )
-    python = _prefix(
-        documents.digest(machine.interpreter),
-        lambda prefix: conda.install(machine.interpreter, prefix, arch),
-    )
+    host = platform.machine()
+    subdirs = {path.partition("/")[0] for path in machine.tools} - {"noarch"}
+    if subdirs != {conda.SUBDIRS.get(host)}:
+        raise UsageError(f"this toolchain runs on {', '.join(subdirs)}, and this machine is {host}")
+    home = _packages(machine.interpreter, host)
+    system = _packages(machine.system, machine.target.arch) if machine.cross else home
+    python = home / "bin" / "python"
 
     def install_tools(prefix: Path) -> None:
-        conda.install(machine.tools, prefix, arch)
+        conda.install(machine.tools, prefix, host)
         if not (shell := prefix / "bin" / "sh").exists():
             shell.symlink_to("bash")
-        _add_driver(Toolchain(machine, prefix, python / "bin" / "python"))
+        _add_driver(Toolchain(machine, prefix, python, system))
 
     nonshared = storage.sha256_of(NATIVE / "nonshared.cc")
     key = documents.digest(
-        machine.tools, machine.target.policy, _driver_options(machine), nonshared
+        machine.tools | machine.system, machine.target.policy, _driver_options(machine), nonshared
     )
-    return Toolchain(machine, _prefix(key, install_tools), python / "bin" / "python")
+    return Toolchain(machine, _prefix(key, install_tools), python, system)
+
+
+def _packages(packages: CondaPackages, arch: str) -> Path:
+    return _prefix(documents.digest(packages), lambda prefix: conda.install(packages, prefix, arch))
 
 
 def _prefix(key: str, fill: Callable[[Path], None]) -> Path:
@@ -102,7 +127,8 @@ def _version(machine: Machine, package: str) -> str:
 
 
 def _driver_options(machine: Machine) -> list[str]:
-    root, triple = "<CFGDIR>/..", _conda_triple(machine)
+    root, triple, target = "<CFGDIR>/..", _conda_triple(machine), machine.target
+    cpu_option = "-march" if target.arch == "x86_64" else "-mcpu"
     headers = f"{root}/{triple}/include/c++/{_version(machine, 'libstdcxx-devel')}"
     return [
         f"--sysroot={root}/{triple}/sysroot",
@@ -111,8 +137,10 @@ def _driver_options(machine: Machine) -> list[str]:
         f"-stdlib++-isystem {headers}/{triple}",
         "-fuse-ld=lld",
         f"-L{root}/old-runtime",
-        *machine.target.flags,
-        *machine.target.link_flags,
+        *([f"{cpu_option}={target.cpu}"] if target.cpu else []),
+        *([f"-Wl,-z,max-page-size={size}"] if (size := target.segment_alignment) else []),
+        *target.flags,
+        *target.link_flags,
     ]
 
 
@@ -125,6 +153,5 @@ def _add_driver(toolchain: Toolchain) -> None:
         name.symlink_to("clang")
     options = "".join(f"{option}\n" for option in _driver_options(machine))
     toolchain.cc.with_name(f"{_triple(machine)}.cfg").write_text(options)
-    write_old_runtime(
-        toolchain.tools / "old-runtime", toolchain.tools / "lib", machine.target, toolchain.cxx
-    )
+    current = (toolchain.system if machine.cross else toolchain.tools) / "lib"
+    write_old_runtime(toolchain.tools / "old-runtime", current, machine.target, toolchain.cxx)

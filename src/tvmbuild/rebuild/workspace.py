@@ -5,11 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvmbuild import storage
+from tvmbuild.rebuild import crossing
 from tvmbuild.rebuild.jobs import Job
 from tvmbuild.rebuild.toolchain import NATIVE, Toolchain
 
 # The earliest time that a zip file can hold. Nothing in a wheel depends on when it was built.
 EPOCH = 315532800
+
+_LINK_FLAGS = (
+    # A build id would hash the debug information, paths and all, that is then stripped.
+    "-Wl,--gc-sections,--build-id=none,-z,noexecstack"
+    # Projects forget these two, which became part of libc in glibc 2.34.
+    " -Wl,--push-state,--as-needed,-lpthread,-ldl,--pop-state"
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,15 @@ class Workspace:
         return self.venv / "bin" / "python"
 
     @property
+    def site_packages(self) -> Path:
+        return self.venv / "lib" / f"python{self.toolchain.machine.python}" / "site-packages"
+
+    @property
+    def target_python(self) -> Path:
+        """A Python that can load what the build makes: in a cross build, an emulated one."""
+        return self.root / "target-python" if self.toolchain.machine.cross else self.python
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 
@@ -56,7 +73,13 @@ class Workspace:
         return self.root / "settings.json"
 
     def expand(self, text: str, job: Job) -> str:
-        values = {"sdk": self.sdk, "source": self.source, "python": self.python, "ffi": job.ffi}
+        values = {
+            "sdk": self.sdk,
+            "source": self.source,
+            "python": self.python,
+            "target-python": self.target_python,
+            "ffi": job.ffi,
+        }
         for name, value in values.items():
             text = text.replace(f"{{{name}}}", str(value))
         return text
@@ -83,8 +106,7 @@ class Workspace:
             "RANLIB": str(tools / "bin" / "llvm-ranlib"),
             "CFLAGS": f"-ffunction-sections -fdata-sections {flags}",
             "CXXFLAGS": f"-ffunction-sections -fdata-sections {flags}",
-            # A build id would hash the debug information, paths and all, that is then stripped.
-            "LDFLAGS": "-Wl,--gc-sections,--build-id=none,-z,noexecstack",
+            "LDFLAGS": _LINK_FLAGS,
             "CMAKE_GENERATOR": "Ninja",
             "CMAKE_BUILD_PARALLEL_LEVEL": str(self.options.jobs),
             "CMAKE_TOOLCHAIN_FILE": str(NATIVE / "toolchain.cmake"),
@@ -92,6 +114,7 @@ class Workspace:
             "TVMBUILD_SYSROOT": str(self.toolchain.sysroot),
             "TVMBUILD_SETTINGS": str(self.settings),
             **self._compiler_cache(),
+            **(crossing.environment(self.toolchain) if self.toolchain.machine.cross else {}),
             **{k: self.expand(v, job) for k, v in job.recipe.build.environment.items()},
         }
 
@@ -111,7 +134,7 @@ class Workspace:
             (f"{self.build}/", ""),
             (f"{tools}/", "toolchain/"),
         ]
-        python = self.toolchain.python.parent.parent
+        python = self.toolchain.system
         maps += [(f"{path}/", "python/") for path in (python, os.path.relpath(python, self.build))]
         return [f"-ffile-prefix-map={old}={new}" for old, new in maps]
 
@@ -127,7 +150,11 @@ class Workspace:
             "CCACHE_NOHASHDIR": "1",
             "CCACHE_COMPILERCHECK": f"string:{self.toolchain.compiler_identity}",
             # The tree was unpacked a moment ago, and nothing edits it while it compiles.
-            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
+            # SOURCE_DATE_EPOCH fixes the time macros; the last two admit precompiled headers.
+            "CCACHE_SLOPPINESS": (
+                "include_file_ctime,include_file_mtime,locale,pch_defines,time_macros"
+            ),
+            "CCACHE_PCH_EXTSUM": "1",
             "CCACHE_STATSLOG": str(self.logs / "ccache.log"),
         }
         return settings if self.options.compiler_cache else settings | {"CCACHE_DISABLE": "1"}

@@ -3,7 +3,9 @@
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,14 @@ from tvmbuild import processes
 from tvmbuild.verify.selection import PROGRAMS, Scenario
 
 TIMEOUT = 300.0
+
+SETTINGS = {
+    "LC_ALL": "C.UTF-8",
+    # glibc scribbles on freed memory, so that a use after free fails every time.
+    "MALLOC_PERTURB_": "165",
+    # Otherwise importing tvm_ffi beside torch compiles an extension, for minutes.
+    "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+}
 
 _SKIP = 77  # a program's exit status when the machine lacks what it needs, as in automake
 _LAST_LINES = 15
@@ -28,30 +38,32 @@ class Outcome:
 
 
 def run(scenario: Scenario, python: Path, environment: str, timeout: float = TIMEOUT) -> Outcome:
-    started = time.monotonic()
+    # -I keeps the user's PYTHONPATH and site-packages out; faulthandler names the Python line.
+    program = [python, "-I", "-u", "-X", "faulthandler", PROGRAMS / scenario.program]
+    command = [*map(str, program), *scenario.arguments]
     with tempfile.TemporaryDirectory() as home:
-        # -I keeps the user's PYTHONPATH and site-packages out; faulthandler names the Python line.
-        command = [python, "-I", "-u", "-X", "faulthandler", PROGRAMS / scenario.program]
-        done = processes.run(
-            [*map(str, command), *scenario.arguments],
-            env=_environment(python, home),
-            cwd=Path(home),
-            timeout=timeout,
-        )
+        env = _environment(python, home)
+        child = partial(processes.run, command, env=env, cwd=Path(home), timeout=timeout)
+        return timed(scenario.name, environment, child)
+
+
+def timed(name: str, environment: str, child: Callable[[], processes.Exit]) -> Outcome:
+    started = time.monotonic()
+    done = child()
     seconds = time.monotonic() - started
     last = tuple(
         line for line in done.tail if line.strip() and not line.startswith("Extension modules:")
     )
     if done.timed_out:
-        reason, signal = f"no result within {timeout:g} s", None
+        reason, signal = f"no result within {seconds:.0f} s", None
     elif done.status == 0:
-        return Outcome(scenario.name, environment, "passed", seconds)
+        return Outcome(name, environment, "passed", seconds)
     elif done.status == _SKIP:
-        return Outcome(scenario.name, environment, "skipped", seconds, last[-1] if last else None)
+        return Outcome(name, environment, "skipped", seconds, last[-1] if last else None)
     else:
         reason = f"killed by {done.signal}" if done.signal else f"exit status {done.status}"
         signal = done.signal
-    return Outcome(scenario.name, environment, "failed", seconds, reason, signal, _telling(last))
+    return Outcome(name, environment, "failed", seconds, reason, signal, _telling(last))
 
 
 def _telling(lines: tuple[str, ...]) -> tuple[str, ...]:
@@ -68,9 +80,5 @@ def _environment(python: Path, home: str) -> dict[str, str]:
         **{name: os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ},
         "HOME": home,
         "TMPDIR": home,
-        "LC_ALL": "C.UTF-8",
-        # glibc scribbles on freed memory, so that a use after free fails every time.
-        "MALLOC_PERTURB_": "165",
-        # Otherwise importing tvm_ffi beside torch compiles an extension, for minutes.
-        "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+        **SETTINGS,
     }

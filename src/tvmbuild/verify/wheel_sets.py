@@ -1,11 +1,15 @@
 """The wheels to verify, and which of them install together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
 from tvmbuild.dists import provenance
 from tvmbuild.dists.distribution import installed_path
+from tvmbuild.dists.machines import Target
 from tvmbuild.dists.wheel import read_wheel
 from tvmbuild.errors import InputError
 
@@ -21,19 +25,41 @@ class Wheel:
 
 def collect(targets: Sequence[Path]) -> list[Wheel]:
     wheels: dict[str, Wheel] = {}
+    for wheel in map(_read, _files(targets)):
+        if (other := wheels.setdefault(wheel.name, wheel)).path != wheel.path:
+            raise InputError(
+                f"{other.path.name} and {wheel.path.name} cannot both be installed",
+                "name the wheels to verify, one for each project",
+            )
+    return list(wheels.values())
+
+
+def python_for(targets: Sequence[Path], machine: Target) -> str:
+    """The first of the machine's Pythons that can install every wheel."""
+    try:
+        tags = {path.name: parse_wheel_filename(path.name)[3] for path in _files(targets)}
+    except InvalidWheelFilename as error:
+        raise InputError(str(error), "an installer needs the wheel's original name") from None
+    unfit: list[str] = []
+    for python in machine.python:
+        supported = set(replace(machine, python=(python,)).tags())
+        if not (unfit := [name for name in tags if not tags[name] & supported]):
+            return python
+    raise InputError(
+        f"{unfit[0]} is not for the target: {machine.arch}, Python {' or '.join(machine.python)}"
+    )
+
+
+def _files(targets: Sequence[Path]) -> Iterator[Path]:
     for target in targets:
         paths = [target]
         if target.is_dir():
             paths = sorted(path for path in target.iterdir() if path.suffix.lower() == ".whl")
+        elif not target.exists():
+            raise InputError(f"{target} does not exist")
         if not paths:
             raise InputError(f"there are no wheels in {target}")
-        for wheel in map(_read, paths):
-            if (other := wheels.setdefault(wheel.name, wheel)).path != wheel.path:
-                raise InputError(
-                    f"{other.path.name} and {wheel.path.name} cannot both be installed",
-                    "name the wheels to verify, one for each project",
-                )
-    return list(wheels.values())
+        yield from paths
 
 
 def groups(wheels: Sequence[Wheel]) -> list[list[Wheel]]:

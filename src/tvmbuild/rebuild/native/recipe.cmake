@@ -1,5 +1,6 @@
-# Applies a recipe's export lists and unity batches to the project's targets once they all exist,
-# so that no CMakeLists.txt needs a patch for them. TVMBUILD_SETTINGS names a JSON file.
+# Applies a recipe's export lists, unity batches and precompiled headers to the project's targets
+# once they all exist, so that no CMakeLists.txt needs a patch for them. TVMBUILD_SETTINGS names a
+# JSON file.
 file(READ "$ENV{TVMBUILD_SETTINGS}" TVMBUILD_SETTINGS)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "$ENV{TVMBUILD_SETTINGS}")
 
@@ -36,12 +37,7 @@ function(_tvmbuild_seal target)
   endif()
 endfunction()
 
-# Batches never span folders, and a file that is compiled alone keeps its place in the count, so
-# that adding a file or an exception recompiles the batches of one folder at most.
-function(_tvmbuild_batch target)
-  _tvmbuild_require(${target})
-  string(JSON size GET "${TVMBUILD_SETTINGS}" batch)
-  _tvmbuild_list(alone alone)
+function(_tvmbuild_sources result target)
   get_target_property(base ${target} SOURCE_DIR)
   get_target_property(listed ${target} SOURCES)
   list(FILTER listed INCLUDE REGEX "\\.(cc|cpp|cxx)$")
@@ -52,25 +48,66 @@ function(_tvmbuild_batch target)
   endforeach()
   list(REMOVE_DUPLICATES sources)
   list(SORT sources)
+  set(${result} "${sources}" PARENT_SCOPE)
+endfunction()
+
+function(_tvmbuild_matches result source patterns)
+  cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${CMAKE_SOURCE_DIR}")
+  set(${result} FALSE PARENT_SCOPE)
+  foreach(pattern IN LISTS patterns)
+    if(source MATCHES "${pattern}")
+      set(${result} TRUE PARENT_SCOPE)
+    endif()
+  endforeach()
+endfunction()
+
+# Batches never span folders, and a file that is compiled alone keeps its place in the count, so
+# that adding a file or an exception recompiles the batches of one folder at most.
+function(_tvmbuild_batch target)
+  _tvmbuild_require(${target})
+  string(JSON size GET "${TVMBUILD_SETTINGS}" batch)
+  _tvmbuild_list(patterns alone)
+  _tvmbuild_sources(sources ${target})
   foreach(source IN LISTS sources)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${CMAKE_SOURCE_DIR}" OUTPUT_VARIABLE relative)
     cmake_path(GET relative PARENT_PATH folder)
     string(MAKE_C_IDENTIFIER "in_${folder}" folder)
     math(EXPR batch "(${seen_${folder}} + 0) / ${size}")
     math(EXPR seen_${folder} "${seen_${folder}} + 1")
-    set(group "${folder}_${batch}")
-    foreach(pattern IN LISTS alone)
-      if(relative MATCHES "${pattern}")
-        set(group "")
-      endif()
-    endforeach()
-    if(group)
+    _tvmbuild_matches(alone "${source}" "${patterns}")
+    if(NOT alone)
       set_source_files_properties("${source}" TARGET_DIRECTORY ${target}
-                                  PROPERTIES UNITY_GROUP "${group}")
+                                  PROPERTIES UNITY_GROUP "${folder}_${batch}")
     endif()
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
                                              UNITY_BUILD_RELOCATABLE ON)
+endfunction()
+
+function(_tvmbuild_precompile target)
+  _tvmbuild_require(${target})
+  _tvmbuild_list(headers headers ${target})
+  list(TRANSFORM headers REPLACE "^.+$" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+
+  # A precompiled header holds this folder's path, so no other folder could reuse what was compiled
+  # with it. Given a .sum file, ccache hashes that instead; it still hashes the headers' text and
+  # the flags. The header itself must never come from the cache, and -ftime-trace keeps it out.
+  get_target_property(folder ${target} BINARY_DIR)
+  set(header "${folder}/CMakeFiles/${target}.dir/cmake_pch.hxx")
+  file(CONFIGURE OUTPUT "${header}.pch.sum" CONTENT "precompiled\n")
+  set_source_files_properties("${header}.cxx" TARGET_DIRECTORY ${target}
+                              PROPERTIES COMPILE_OPTIONS -ftime-trace)
+
+  _tvmbuild_list(patterns without ${target})
+  _tvmbuild_sources(sources ${target})
+  foreach(source IN LISTS sources)
+    _tvmbuild_matches(without "${source}" "${patterns}")
+    if(without)
+      set_source_files_properties("${source}" TARGET_DIRECTORY ${target} PROPERTIES
+                                  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+    endif()
+  endforeach()
 endfunction()
 
 function(_tvmbuild_apply)
@@ -81,6 +118,10 @@ function(_tvmbuild_apply)
   _tvmbuild_list(targets batched)
   foreach(target IN LISTS targets)
     _tvmbuild_batch(${target})
+  endforeach()
+  _tvmbuild_list(targets precompiled)
+  foreach(target IN LISTS targets)
+    _tvmbuild_precompile(${target})
   endforeach()
 endfunction()
 

@@ -6,6 +6,11 @@ foreach(_tool IN ITEMS ar nm objcopy objdump ranlib readelf strip)
   set(CMAKE_${_name} "${_tools}/bin/llvm-${_tool}" CACHE FILEPATH "")
 endforeach()
 
+if(DEFINED ENV{TVMBUILD_CROSS})
+  set(CMAKE_SYSTEM_NAME Linux)
+  set(CMAKE_SYSTEM_PROCESSOR "$ENV{TVMBUILD_CROSS}")
+endif()
+
 # Not CMake's -O3, which compiles slower: the code that has to be fast is the code that TVM emits.
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")

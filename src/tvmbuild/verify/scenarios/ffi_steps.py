@@ -1,7 +1,12 @@
 """Steps for tvm-ffi itself."""
 
 import ctypes
+import importlib.metadata
+import importlib.util
+import os
 from pathlib import Path
+
+_SKIP = 77
 
 
 def error() -> None:
@@ -29,3 +34,17 @@ def global_testing_library() -> None:
 
     library = Path(tvm_ffi.__file__).parent / "lib" / "libtvm_ffi_testing.so"
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
+def load(distribution: str) -> None:
+    """An import can swallow a library's failure to load, so each is loaded by hand."""
+    if importlib.util.find_spec("tvm_ffi"):
+        importlib.import_module("tvm_ffi")
+    files = importlib.metadata.files(distribution) or []
+    libraries = [file for file in files if ".so" in file.suffixes]
+    for library in libraries:
+        print(library)
+        ctypes.CDLL(str(library.locate()), os.RTLD_NOW)
+    if not libraries:
+        print(f"{distribution} has no libraries")
+        raise SystemExit(_SKIP)

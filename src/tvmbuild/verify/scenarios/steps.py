@@ -1,17 +1,26 @@
-"""Do the steps named: `import:MODULE`, or `PROJECT.NAME` for a function of PROJECT_steps.py.
+"""Do the steps named, in order.
+
+    import:MODULE          import it
+    load:DISTRIBUTION      load each of its libraries, with every symbol bound
+    PROJECT.NAME[=JSON]    call a function of PROJECT_steps.py, with those keyword arguments
 
 Every step imports what it needs itself, so the order of the steps is the order of the imports.
 """
 
 import importlib
+import json
 import runpy
 import sys
 from pathlib import Path
 
-for step in sys.argv[1:]:
+for argument in sys.argv[1:]:
+    step, _, settings = argument.partition("=")
     print(step)
     if step.startswith("import:"):
         importlib.import_module(step.removeprefix("import:"))
-    else:
-        project, name = step.split(".")
-        runpy.run_path(str(Path(__file__).with_name(f"{project}_steps.py")))[name]()
+        continue
+    if step.startswith("load:"):
+        step, settings = "ffi.load", json.dumps({"distribution": step.removeprefix("load:")})
+    project, name = step.split(".")
+    functions = runpy.run_path(str(Path(__file__).with_name(f"{project}_steps.py")))
+    functions[name](**json.loads(settings or "{}"))

@@ -1,0 +1,60 @@
+"""The deploy archive: what a machine needs to run models without Python."""
+
+import gzip
+import tarfile
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from tvmbuild import storage
+from tvmbuild.dists import dist_info, provenance
+from tvmbuild.dists.wheel import read_member, read_wheel
+from tvmbuild.errors import BuildError
+from tvmbuild.rebuild.jobs import Job, Plan
+from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
+from tvmbuild.rebuild.steps import Progress, Step
+from tvmbuild.rebuild.workspace import EPOCH, Workspace
+
+
+def pack(wheel: Path, job: Job, workspace: Workspace, progress: Progress) -> Path:
+    """Write the archive beside the finished wheel, from the build folder that made it."""
+    assert job.recipe.deploy
+    step = Step(job.name, "deploy", workspace.logs, progress)
+    version, component = parse_wheel_filename(wheel.name)[1], job.recipe.deploy.component
+    tree = wheel.with_name(f"{job.recipe.deploy.name}-{version}-{workspace.toolchain.machine.name}")
+    install = ["--install", str(workspace.build), "--component", component, "--prefix", str(tree)]
+    step.run(["cmake", *install, "--strip"], workspace.environment(job), workspace.root)
+    if not tree.is_dir():
+        raise BuildError(f"{job.name}: the CMake component {component} installs nothing")
+    (info,) = dist_info.folders(read_wheel(wheel).members)
+    for name in (provenance.RECORD_NAME, provenance.SBOM_NAME):
+        (tree / Path(name).name).write_bytes(read_member(wheel, f"{info}/{name}"))
+    archive = tree.with_name(f"{tree.name}.tar.gz")
+    with (
+        gzip.GzipFile(archive, "wb", compresslevel=6, mtime=0) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as tar,
+    ):
+        tar.add(tree, tree.name, filter=_anonymous)
+    step.note(f"wrote {archive.name}")
+    return archive
+
+
+def point_to_host(plan: Plan, job: Job, wheel: Path, output: Path) -> Path:
+    """Write the requirements of the machine that compiles models and calls this one over RPC."""
+    name, version, *_ = parse_wheel_filename(wheel.name)
+    lines = [
+        "# The machine that calls tvm_rpc needs the same TVM. A client with the tensor release bug",
+        "# crashes any server, so building the server alone cures nothing. On that machine:",
+        f"#   tvmbuild build {job.name} --stack {plan.stack} -w host",
+        "#   pip install --find-links host -r host-wheels.txt",
+        f"{FFI_DISTRIBUTION}=={job.ffi}+{plan.jobs[0].recipe.wheel.label}",
+        f"{name}=={version.public}+{job.recipe.wheel.label}",
+    ]
+    with storage.whole_file(output / "host-wheels.txt") as partial:
+        partial.write_text("".join(f"{line}\n" for line in lines))
+    return output / "host-wheels.txt"
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    mode = 0o755 if member.mode & 0o100 else 0o644
+    return member.replace(mtime=EPOCH, mode=mode, uid=0, gid=0, uname="", gname="")

@@ -1,0 +1,100 @@
+"""Verify wheels and a deploy archive on the machine that they were built for."""
+
+import fnmatch
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+
+from tvmbuild import storage
+from tvmbuild.dists import venvs
+from tvmbuild.errors import UsageError
+from tvmbuild.verify import boards, deployment, running, wheel_sets
+from tvmbuild.verify.boards import Board
+from tvmbuild.verify.deployment import Tools
+from tvmbuild.verify.running import Outcome
+from tvmbuild.verify.selection import PROGRAMS
+from tvmbuild.verify.wheel_sets import Wheel
+
+# Gigabytes that no scenario here imports.
+_LEFT_OUT = ("torch", "torch-c-dlpack-ext", "transformers", "triton")
+
+# By the top-level module that each needs.
+_STEPS: dict[str, dict[str, Sequence[str]]] = {
+    "tvm_ffi": {"ffi-error": ("ffi.error",)},
+    "tvm": {
+        "tvm-llvm-kernel": ("tvm.kernel", "tvm.error", "tvm.rpc_release"),
+        "cuda-run": ("model.cuda_run",),
+    },
+}
+
+_Check = Callable[[], Outcome]
+
+
+def verify_on_target(
+    targets: Sequence[Path],
+    tools: Tools,
+    *,
+    host_wheels: Sequence[Path],
+    host_python: str,
+    ssh: str | None = None,
+    only: Collection[str] = (),
+    timeout: float = running.TIMEOUT,
+    announce: Callable[[str], None] = lambda _: None,
+) -> Iterator[Outcome]:
+    groups = wheel_sets.groups(wheel_sets.collect(targets))
+    parent = storage.cache_dir() / "verify"
+    parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+        board: Board = boards.Here(str(tools.python), tools.emulator, scratch)
+        if ssh:
+            board = stack.enter_context(boards.over_ssh(ssh, tools.target, tools.python_version))
+        checks = _wheel_checks(groups, tools, board, scratch, timeout, announce)
+        if any("tvm" in wheel.modules for group in groups for wheel in group):
+            host = deployment.Host(host_wheels, host_python, scratch, announce)
+            checks |= deployment.Deployment(targets, tools, board, host, timeout).checks()
+        for pattern in only:
+            if not fnmatch.filter(checks, pattern):
+                raise UsageError(f"no scenario matches {pattern!r}; there are {', '.join(checks)}")
+        for name, check in checks.items():
+            if not only or any(fnmatch.fnmatchcase(name, pattern) for pattern in only):
+                announce(f"run {name}")
+                yield check()
+
+
+def _wheel_checks(
+    groups: Sequence[Sequence[Wheel]],
+    tools: Tools,
+    board: Board,
+    scratch: Path,
+    timeout: float,
+    announce: Callable[[str], None],
+) -> dict[str, _Check]:
+    @cache
+    def programs() -> str:
+        return board.put(Path(shutil.copytree(PROGRAMS, scratch / "scenarios")))
+
+    @cache
+    def site(index: int) -> str:
+        announce(f"install {' + '.join(wheel.name for wheel in groups[index])}")
+        folder, wheels = scratch / f"site-{index}", [wheel.path for wheel in groups[index]]
+        venvs.install_for(folder, wheels, tools.python_version, tools.platform, _LEFT_OUT)
+        return board.put(folder)
+
+    def run(name: str, index: int, steps: Sequence[str]) -> Outcome:
+        env = {**running.SETTINGS, "PYTHONPATH": site(index), "PYTHONNOUSERSITE": "1"}
+        command = [board.python, "-P", "-u", "-X", "faulthandler", f"{programs()}/steps.py", *steps]
+        return running.timed(name, board.label, lambda: board.run(command, env, timeout))
+
+    checks: dict[str, _Check] = {}
+    for index, group in enumerate(groups):
+        for wheel in group:
+            scenarios: dict[str, Sequence[str]] = {f"{wheel.name}-loads": [f"load:{wheel.name}"]}
+            for module in sorted(wheel.modules):
+                scenarios |= _STEPS.get(module, {})
+            for name, steps in scenarios.items():
+                checks.setdefault(name, partial(run, name, index, steps))
+    return checks
