@@ -49,6 +49,10 @@ class Catalog:
     def target(self, name: str) -> Target:
         return documents.load(self._file("target", name), Target)
 
+    def target_name(self, name: str) -> str:
+        """As its file spells it."""
+        return self._file("target", name).stem
+
     def stack_lock_name(self, stack: str, target: str) -> str:
         return f"stacks/{self.stack_file(stack).stem}.{self._lock_stem(target)}.lock"
 
@@ -60,7 +64,7 @@ class Catalog:
 
     def _lock_stem(self, target: str) -> str:
         """Tools run on the machine that builds, so a cross build has locks of its own."""
-        stem, host = self._file("target", target).stem, platform.machine()
+        stem, host = self.target_name(target), platform.machine()
         return stem if self.target(target).arch == host else f"{stem}.from-{host}"
 
     def _file(self, kind: str, name: str) -> Path:

@@ -78,7 +78,7 @@ class Plan:
 
 
 def machine_for(catalog: Catalog, name: str, python: str | None = None) -> Machine:
-    target = catalog.target(name)
+    name, target = catalog.target_name(name), catalog.target(name)
     lock_name = catalog.target_lock_name(name)
     lock = _read_lock(catalog, lock_name, TargetLock)
     python = python or _closest_python(target)
@@ -87,7 +87,7 @@ def machine_for(catalog: Catalog, name: str, python: str | None = None) -> Machi
     if lock.inputs != locks.target_inputs(target) or python not in lock.python:
         raise _stale(lock_name, f"the target {name} has changed")
     system = lock.system.get(python, {})
-    return Machine(normal(name), target, python, lock.tools, lock.python[python], system)
+    return Machine(name, target, python, lock.tools, lock.python[python], system)
 
 
 def plan(
