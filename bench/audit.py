@@ -144,7 +144,7 @@ def parallel(bench: Bench) -> None:
 
 def scaling(bench: Bench) -> None:
     print("Ten times the input, less the time of an empty wheel (target: about 10 times as long)")
-    small = bench.library(200)
+    faulty: dict[str, Path | str] = {"libx.so": bench.library(200), "liby.so": "not a library"}
 
     def symbols(count: int) -> Path:
         return bench.wheel(f"symbols{count}", {"libx.so": bench.library(count)})
@@ -154,7 +154,7 @@ def scaling(bench: Bench) -> None:
 
     def wheels(count: int) -> Path:
         for number in range(count):
-            last = bench.wheel(f"wheels{count}", {"libx.so": small}, name=f"demo{number}")
+            last = bench.wheel(f"wheels{count}", faulty, name=f"demo{number}")
         return last.parent
 
     for make, count in ((wheels, 100), (members, 5_000), (symbols, 40_000)):
