@@ -29,8 +29,8 @@ _BACKEND_ERRORS = (build.BuildException, build.BuildBackendException, build.Fail
 def key(plan: Plan, job: Job) -> str:
     """Covers whatever decides the compiled wheel: the job, tvm-ffi's, and how we drive them."""
     here = Path(__file__).parent
-    modules = [here / f"{name}.py" for name in ("crossing", "export_lists", "workspace")]
-    driver = [*sorted(NATIVE.iterdir()), *modules]
+    modules = ("crossing", "export_lists", "old_runtime", "toolchain", "workspace")
+    driver = [*sorted(NATIVE.iterdir()), *(here / f"{name}.py" for name in modules)]
     return documents.digest(job, plan.jobs[0], plan.machine, [*map(storage.sha256_of, driver)])
 
 

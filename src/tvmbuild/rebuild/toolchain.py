@@ -129,14 +129,16 @@ def _version(machine: Machine, package: str) -> str:
 def _driver_options(machine: Machine) -> list[str]:
     root, triple, target = "<CFGDIR>/..", _conda_triple(machine), machine.target
     cpu_option = "-march" if target.arch == "x86_64" else "-mcpu"
-    headers = f"{root}/{triple}/include/c++/{_version(machine, 'libstdcxx-devel')}"
+    gcc, library = _version(machine, "libgcc-devel"), _version(machine, "libstdcxx-devel")
+    headers = f"{root}/{triple}/include/c++/{library}"
     return [
         f"--sysroot={root}/{triple}/sysroot",
-        f"--gcc-install-dir={root}/lib/gcc/{triple}/{_version(machine, 'libgcc-devel')}",
+        f"--gcc-install-dir={root}/lib/gcc/{triple}/{gcc}",
         f"-stdlib++-isystem {headers}",
         f"-stdlib++-isystem {headers}/{triple}",
         "-fuse-ld=lld",
         f"-L{root}/old-runtime",
+        *([f"-L{root}/lib/gcc/{triple}/{library}"] if library != gcc else []),
         *([f"{cpu_option}={target.cpu}"] if target.cpu else []),
         *([f"-Wl,-z,max-page-size={size}"] if (size := target.segment_alignment) else []),
         *target.flags,
