@@ -1,11 +1,11 @@
 """The outcomes of `tvmbuild verify`."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TextIO
 
+from tvmbuild.report import json
 from tvmbuild.report.text import printable
 from tvmbuild.verify.running import Outcome
 
@@ -25,5 +25,4 @@ def write_summary(outcomes: Sequence[Outcome], stream: TextIO) -> None:
 
 
 def write_json(outcomes: Sequence[Outcome], stream: TextIO) -> None:
-    json.dump({"schema": 1, "scenarios": list(map(asdict, outcomes))}, stream, indent=2)
-    stream.write("\n")
+    json.dump({"schema": 1, "scenarios": list(map(asdict, outcomes))}, stream)
