@@ -125,4 +125,5 @@ function(_tvmbuild_apply)
   endforeach()
 endfunction()
 
-cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _tvmbuild_apply)
+# Deferred twice, so that it also comes after whatever the project defers.
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL cmake_language DEFER CALL _tvmbuild_apply)
