@@ -78,6 +78,22 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *session.posargs)
 
 
+@nox.session(default=False)
+def fuzz(session: nox.Session) -> None:
+    """Fuzz each of our parsers; the argument is the seconds for each."""
+    install(session, "test", "fuzz")
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure each figure beside its peer. The first argument names one file of bench/."""
+    install(session)
+    name, *arguments = session.posargs or [""]
+    for script in [name] if name else ["audit", "environment", "repair"]:
+        session.run("python", f"bench/{script}.py", *arguments)
+
+
 @nox.session(name="tests-real", default=False)
 def tests_real(session: nox.Session) -> None:
     """The tests on published wheels and on the full builds: hours, and several GB."""

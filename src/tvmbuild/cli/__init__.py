@@ -19,6 +19,7 @@ _COMMANDS = {
     "build": "build wheels from pinned recipes",
     "verify": "install wheels in a throwaway environment and run the crash scenarios",
     "lock": "resolve recipes to exact files and hashes",
+    "toolchain": "install a target's locked compilers, and print their paths",
     "explain": "what a rule means, the crash behind it, and the fix",
     "records": "generate the records of tvm-ffi releases from their published wheels",
     "cache": "show what the cache holds, or prune it",

@@ -1,6 +1,7 @@
 """`tvmbuild build`."""
 
 import argparse
+import os
 import sys
 import tempfile
 from dataclasses import replace
@@ -42,6 +43,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-compiler-cache", action="store_true", help="compile without ccache")
     parser.add_argument(
+        "--remote-cache",
+        default=os.environ.get("TVMBUILD_REMOTE_CACHE"),
+        metavar="URL",
+        help="share compiled objects through redis://, http:// or file: ($TVMBUILD_REMOTE_CACHE)",
+    )
+    parser.add_argument(
+        "--distcc",
+        default=os.environ.get("TVMBUILD_DISTCC"),
+        metavar="WORKERS",
+        help="also compile on HOST[:PORT][/SLOTS],... ($TVMBUILD_DISTCC)",
+    )
+    parser.add_argument(
         "--from",
         dest="original",
         type=Path,
@@ -52,18 +65,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _stack_options.require_build_extra()
-    from tvmbuild.rebuild import jobs, resources
+    from tvmbuild.rebuild import jobs, resources, sharing
     from tvmbuild.rebuild.catalog import Catalog, host_target
     from tvmbuild.rebuild.workspace import Options
 
     host, catalog = host_target(), Catalog(args.recipes)
     if args.jobs is not None and args.jobs < 1:
         raise UsageError("--jobs must be at least 1")
-    options = Options(args.jobs or resources.job_count(), not args.no_compiler_cache)
+    # Only a build that repeats every setting of the record can be expected to match it.
+    shared = sharing.connect(args.remote_cache, None if args.original else args.distcc, StepLines())
+    options = Options(args.jobs or resources.job_count(), not args.no_compiler_cache, None, shared)
     if args.original:
         return _reproduce(args, options)
     machine = jobs.machine_for(catalog, args.target or host, args.python)
     plan = jobs.plan(catalog, args.stack or "default", machine, args.names, dict(args.source))
+    if shared.workers:
+        plan = sharing.distributable(plan)
     return 0 if _build(plan, args.wheel_dir or Path("dist", machine.name), options) else 1
 
 

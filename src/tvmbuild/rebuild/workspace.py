@@ -1,12 +1,13 @@
 """The folder in which one recipe is built, and the environment that its tools see."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tvmbuild import storage
 from tvmbuild.rebuild import crossing
 from tvmbuild.rebuild.jobs import Job
+from tvmbuild.rebuild.sharing import Sharing
 from tvmbuild.rebuild.toolchain import NATIVE, Toolchain
 
 # The earliest time that a zip file can hold. Nothing in a wheel depends on when it was built.
@@ -27,6 +28,7 @@ class Options:
     jobs: int
     compiler_cache: bool = True
     work_root: Path | None = None
+    sharing: Sharing = field(default_factory=Sharing)
 
 
 @dataclass(frozen=True)
@@ -108,12 +110,13 @@ class Workspace:
             "CXXFLAGS": f"-ffunction-sections -fdata-sections {flags}",
             "LDFLAGS": _LINK_FLAGS,
             "CMAKE_GENERATOR": "Ninja",
-            "CMAKE_BUILD_PARALLEL_LEVEL": str(self.options.jobs),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(self.options.jobs + self.options.sharing.slots),
             "CMAKE_TOOLCHAIN_FILE": str(NATIVE / "toolchain.cmake"),
             "TVMBUILD_TOOLS": str(tools),
             "TVMBUILD_SYSROOT": str(self.toolchain.sysroot),
             "TVMBUILD_SETTINGS": str(self.settings),
             **self._compiler_cache(),
+            **self.options.sharing.environment(self.root / "tmp", self.options.jobs),
             **(crossing.environment(self.toolchain) if self.toolchain.machine.cross else {}),
             **{k: self.expand(v, job) for k, v in job.recipe.build.environment.items()},
         }
