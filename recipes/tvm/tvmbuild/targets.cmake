@@ -8,5 +8,7 @@ target_compile_options(tvm_cuda_driver PRIVATE -fPIC -fvisibility=hidden)
 target_include_directories(tvm_cuda_driver SYSTEM PRIVATE "${USE_CUDA}/include")
 add_library(tvm_cuda STATIC $<TARGET_OBJECTS:tvm_cuda_driver>)
 target_link_libraries(tvm_cuda INTERFACE "${USE_CUDA}/lib/libcudart_static.a" rt dl pthread)
+set(CUDA_CUDA_LIBRARY tvm_cuda CACHE STRING "")
+set(CUDA_CUDART_LIBRARY tvm_cuda CACHE STRING "")
 
 cmake_language(DEFER CALL include "${TVMBUILD_FILES}/deploy.cmake")
