@@ -56,5 +56,7 @@ def point_to_host(plan: Plan, job: Job, wheel: Path, output: Path) -> Path:
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    mode = 0o755 if member.mode & 0o100 else 0o644
-    return member.replace(mtime=EPOCH, mode=mode, uid=0, gid=0, uname="", gname="")
+    member.mtime, member.mode = EPOCH, 0o755 if member.mode & 0o100 else 0o644
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from tvmbuild import binary
 from tvmbuild.audit import Result, Severity, audit
 from tvmbuild.dists import unpacking
 from tvmbuild.rebuild.jobs import Plan
@@ -28,8 +29,15 @@ def audit_wheel(name: str, wheel: Path, earlier: Mapping[str, Path], plan: Plan)
 def audit_deploy(archive: Path, plan: Plan) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         unpacking.unpack(archive, Path(scratch))
-        binaries = [*Path(scratch).glob("bin/*"), *Path(scratch).glob("lib/*.so")]
-        return audit(sorted(binaries), target=plan.machine.target)
+        binaries = sorted(filter(_is_binary, Path(scratch).rglob("*")))
+        return audit(binaries, target=plan.machine.target) if binaries else Result(())
+
+
+def _is_binary(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return binary.is_binary(file.read(binary.HEAD_SIZE))
 
 
 def passes(result: Result) -> bool:
