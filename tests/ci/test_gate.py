@@ -3,7 +3,6 @@
 import importlib.resources
 import json
 import os
-import platform
 import re
 import shutil
 import subprocess
@@ -16,10 +15,10 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from tests import servers
 from tests.compiling import SOURCES
 from tests.report.readers import commands, sarif_run
 from tests.wheels import make_wheel
-from tvmbuild.rebuild import conda
 
 CI = Path(__file__).parents[2] / "ci"
 SCRIPTS = sysconfig.get_path("scripts")
@@ -197,10 +196,7 @@ def test_valid_against_the_forges_schema(name, schema):
 
 
 def test_actionlint_and_shellcheck(project, tmp_path):
-    arch, tools = platform.machine(), tmp_path / "tools"
-    conda.install(
-        conda.resolve(["actionlint 1.7.*", "shellcheck 0.11.*"], arch, "2.28"), tools, arch
-    )
+    tools = servers.programs(tmp_path / "tools", "actionlint 1.7.*", "shellcheck 0.11.*")
     # As a local action, its inputs and outputs are checked against their uses too.
     shutil.copytree(CI, project / "ci")
     workflow = project / ".github/workflows/wheels.yml"
@@ -211,10 +207,10 @@ def test_actionlint_and_shellcheck(project, tmp_path):
 
     def lint(text):
         workflow.write_text(text)
-        path = f"{tools / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        path = f"{tools}{os.pathsep}{os.environ['PATH']}"
         done = shell("actionlint", project, PATH=path)
         return done.returncode, done.stdout + done.stderr
 
     assert lint(published) == lint(local) == (0, "")
     assert 'input "wheel" is not defined' in lint(local.replace("wheels: dist", "wheel: dist"))[1]
-    subprocess.run([tools / "bin/shellcheck", CI / "audit.sh"], check=True)
+    subprocess.run([tools / "shellcheck", CI / "audit.sh"], check=True)

@@ -13,6 +13,14 @@ from tvmbuild import storage
 HERE = Path(__file__).parent
 # What is slow to get and the same for everyone. Work folders and finished wheels are not shared.
 SHARED = ("ccache", "conda", "downloads", "toolchains", "uv")
+HOSTILE_HOST = {
+    "CC": "false",
+    "CXX": "false",
+    "CXXFLAGS": "--no-such-flag",
+    "LDFLAGS": "-lno-such-library",
+    "CMAKE_ARGS": "-DCMAKE_CXX_FLAGS=--no-such-flag",
+    "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
+}
 
 
 @dataclass
@@ -48,6 +56,7 @@ class Project:
         with tarfile.open(folder / "probe-1.0.tar.gz", "w:gz") as sdist:
             sdist.add(HERE / "probe", "probe-1.0")
         (folder / "recipe.toml").write_text(edit((HERE / "probe.toml").read_text()))
+        shutil.copy(HERE / "deploy.cmake", folder)
         for file, text in (files or {}).items():
             (folder / file).write_text(text)
         stack = self.recipes / "stacks" / f"{name}.toml"
@@ -57,11 +66,39 @@ class Project:
         return folder
 
 
+def probe_wheel(folder):
+    (wheel,) = folder.glob("probe-*.whl")
+    return wheel
+
+
+def contents(folder):
+    return {path.name: storage.sha256_of(path) for path in folder.iterdir()}
+
+
 @pytest.fixture(scope="session")
-def project(tmp_path_factory, locked_toolchain):
-    cache = tmp_path_factory.mktemp("cache")
-    for name in SHARED:
-        (storage.cache_dir() / name).mkdir(exist_ok=True)
-        (cache / name).symlink_to(storage.cache_dir() / name)
-    yield Project(tmp_path_factory.mktemp("a user's project"), cache)
-    shutil.rmtree(cache)
+def new_cache(tmp_path_factory, locked_toolchain):
+    made = []
+
+    def make(shared=SHARED):
+        made.append(cache := tmp_path_factory.mktemp("cache"))
+        for name in shared:
+            (storage.cache_dir() / name).mkdir(exist_ok=True)
+            (cache / name).symlink_to(storage.cache_dir() / name)
+        return cache
+
+    yield make
+    for cache in made:
+        shutil.rmtree(cache)
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory, new_cache):
+    return Project(tmp_path_factory.mktemp("a user's project"), new_cache())
+
+
+@pytest.fixture(scope="session")
+def sealed(project):
+    """The output folder of the probe's stack."""
+    project.add("sealed")
+    project.run("build", "--stack", "sealed", env=HOSTILE_HOST)
+    return project.folder / "dist" / "linux-x86_64"

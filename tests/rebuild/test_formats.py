@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 
@@ -58,12 +59,13 @@ def test_a_stack_groups_only_its_own_recipes(tmp_path):
 
 @pytest.mark.parametrize("lock", sorted(SHIPPED.glob("stacks/*.lock")), ids=lambda path: path.stem)
 def test_shipped_locks_are_current_and_name_no_address(lock):
-    stack, target = lock.stem.rsplit(".", 1)
+    stack, target = lock.stem.removesuffix(".from-x86_64").rsplit(".", 1)
     catalog = Catalog()
     for python in catalog.target(target).python:
         plan = jobs.plan(catalog, stack, jobs.machine_for(catalog, target, python))
         assert tuple(job.name for job in plan.jobs) == catalog.stack(stack).order
-    assert "://" not in lock.read_text() + (SHIPPED / f"targets/{target}.lock").read_text()
+    tools = SHIPPED / "targets" / lock.name.removeprefix(f"{stack}.")
+    assert "://" not in lock.read_text() + tools.read_text()
 
 
 def test_a_recipe_that_the_stack_lacks():
@@ -77,10 +79,10 @@ def test_a_change_rebuilds_exactly_its_dependants(tmp_path):
 
     def keys(changed=None):
         folder = tmp_path / str(changed)
-        (folder / str(changed)).mkdir(parents=True)
+        folder.mkdir()
         if changed:
-            recipe = (SHIPPED / changed / "recipe.toml").read_text() + "[build.cmake]\nX = true\n"
-            (folder / changed / "recipe.toml").write_text(recipe)
+            recipe = shutil.copytree(SHIPPED / changed, folder / changed) / "recipe.toml"
+            recipe.write_text(recipe.read_text() + '[exports.more]\nsymbols = ["x"]\n')
         catalog = Catalog([folder])
         plan = jobs.plan(catalog, "default", jobs.machine_for(catalog, "linux-x86_64"))
         return {(job.name, key(plan, job)) for job in plan.jobs}

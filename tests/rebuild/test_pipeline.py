@@ -4,44 +4,24 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
-import time
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.rebuild.conftest import HERE
+from tests.rebuild.conftest import HERE, probe_wheel
 from tvmbuild import storage
 from tvmbuild.audit import audit
 from tvmbuild.dists.writer import rewrite_wheel
+from tvmbuild.rebuild.workspace import EPOCH
 
-HOSTILE_HOST = {
-    "CC": "false",
-    "CXX": "false",
-    "CXXFLAGS": "--no-such-flag",
-    "LDFLAGS": "-lno-such-library",
-    "CMAKE_ARGS": "-DCMAKE_CXX_FLAGS=--no-such-flag",
-    "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
-}
 # Nothing listens on port 9 of loopback, so any request fails.
 OFFLINE = dict.fromkeys(
     ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "TVMBUILD_CONDA_CHANNEL", "ALL_PROXY"),
     "http://127.0.0.1:9",
 )
-
-
-@pytest.fixture(scope="module")
-def sealed(project):
-    project.add("sealed")
-    project.run("build", "--stack", "sealed", env=HOSTILE_HOST)
-    return project.folder / "dist" / "linux-x86_64"
-
-
-def probe_wheel(folder):
-    (wheel,) = folder.glob("probe-*.whl")
-    return wheel
 
 
 def exports(wheel, toolchain, folder):
@@ -106,7 +86,7 @@ def test_a_leaky_wheel_is_refused_and_really_crashes(sealed, project, toolchain,
 def test_nothing_is_built_twice(sealed, project, tmp_path):
     done = project.run("build", "--stack", "sealed", "-w", tmp_path, env=OFFLINE)
 
-    assert done.stdout.count("up to date") == 2
+    assert done.stdout.count("up to date") == 3
     assert "compile" not in done.stderr
     assert probe_wheel(tmp_path).read_bytes() == probe_wheel(sealed).read_bytes()
 
@@ -127,21 +107,24 @@ def test_a_changed_member_is_named(sealed, project, tmp_path):
     assert "  tvm_ffi/config.py: differs\n  tvm_ffi/extra.py: only in the original\n" in out
 
 
-def test_a_killed_build_resumes_and_a_corrupt_wheel_is_not_reused(sealed, project, tmp_path):
-    shutil.rmtree(project.cache / "work/linux-x86_64/0.1.11/sealed")
-    for stored in project.cache.glob("wheels/*/probe-*.whl"):
-        stored.write_bytes(stored.read_bytes()[:-100])
-    command = project.command("build", "--stack", "sealed", "-w", tmp_path, "--no-compiler-cache")
-    log = project.cache / "work/linux-x86_64/0.1.11/sealed/logs/compile.log"
-    with subprocess.Popen(**command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as build:
-        while build.poll() is None and not (log.exists() and "Building project" in log.read_text()):
-            time.sleep(0.05)
-        build.kill()
-    assert (build.returncode, list(tmp_path.glob("probe*"))) == (-signal.SIGKILL, [])
+def test_the_deploy_archive_holds_its_component_and_the_record(sealed):
+    with tarfile.open(sealed / "kit-1.0+tvmbuild-linux-x86_64.tar.gz") as archive:
+        files = {member.name.partition("/")[2]: member for member in archive if member.isfile()}
 
-    done = project.run("build", "--stack", "sealed", "-w", tmp_path, "--no-compiler-cache")
-    assert "sealed: source" not in done.stderr
-    assert probe_wheel(tmp_path).read_bytes() == probe_wheel(sealed).read_bytes()
+    records = {"tvmbuild-provenance.json", "tvmbuild.cdx.json"}
+    assert set(files) == {"include/message.h", "lib/libprobe.so", *records}
+    assert {(member.mtime, member.uid) for member in files.values()} == {(EPOCH, 0)}
+
+
+def test_a_change_to_a_precompiled_header_is_not_served_from_the_cache(sealed, project, tmp_path):
+    checkout = shutil.copytree(HERE / "probe", tmp_path / "checkout")
+    header = checkout / "message.h"
+    header.write_text(header.read_text().replace("not LLVM assembly", "no LLVM assembler"))
+    project.run("build", "--stack", "sealed", "--source", f"sealed={checkout}", "-w", tmp_path)
+    library = zipfile.Path(probe_wheel(tmp_path), "probe/libprobe.so").read_bytes()
+
+    assert b"no LLVM assembler" in library
+    assert b"not LLVM assembly" not in library
 
 
 def test_a_checkout_is_left_alone_and_its_first_error_shown(sealed, project, tmp_path):

@@ -1,18 +1,16 @@
 """The shipped stacks, built for real. A cold cache makes this take hours."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
-from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.rebuild.conftest import HERE
+from tests.rebuild.stacks import TORCH, built, tvmbuild, variant, verified
 from tvmbuild.dists import venvs
 from tvmbuild.dists.index import Index
 from tvmbuild.rebuild import locking
@@ -20,7 +18,6 @@ from tvmbuild.rebuild.catalog import Catalog
 
 pytestmark = pytest.mark.real
 
-TORCH = "torch==2.13.0"
 SLICES = {
     "tvm": (
         "tests/python",
@@ -38,33 +35,10 @@ SLICES = {
 }
 
 
-def tvmbuild(*arguments, status=0):
-    command = [sys.executable, "-m", "tvmbuild", *map(str, arguments)]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    assert done.returncode == status, done.stdout
-    return done.stdout
-
-
-def verified(*arguments, status=0):
-    out = tvmbuild("verify", *arguments, "--with", TORCH, "--format", "json", status=status)
-    return {outcome["scenario"]: outcome for outcome in json.loads(out)["scenarios"]}
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    @cache
-    def build(stack, *recipes):
-        folder = tmp_path_factory.mktemp(stack)
-        tvmbuild("build", *recipes, "--stack", stack, "-w", folder)
-        return folder
-
-    return build
-
-
 @pytest.mark.parametrize("stack", ["default", "tilelang-0.1.9"])
-def test_a_stack_passes_audit_and_verify(built, stack):
-    tvmbuild("audit", built(stack), "--fail-on", "warning")
-    outcomes = verified(built(stack))
+def test_a_stack_passes_audit_and_verify(stack):
+    tvmbuild("audit", built("--stack", stack), "--fail-on", "warning")
+    outcomes = verified(built("--stack", stack), "--with", TORCH)
 
     for name in ("tilelang-error", "tilelang-then-xgrammar", "tilelang-rpc-release"):
         assert outcomes[name]["status"] == "passed"
@@ -76,14 +50,16 @@ def test_published_tilelang_fails_where_the_rebuilt_one_passes(tmp_path):
             wheel = index.best_wheel(pin)
             shutil.copy(index.fetch(wheel.project, wheel.filename), tmp_path)
     names = ("tilelang-error", "tilelang-then-xgrammar", "tilelang-rpc-release", "tilelang-gemm")
-    outcomes = verified(tmp_path, *(f"--scenario={name}" for name in names), status=1)
+    outcomes = verified(
+        tmp_path, "--with", TORCH, *(f"--scenario={name}" for name in names), status=1
+    )
 
     assert [outcomes[name]["signal"] for name in names[:2]] == ["SIGSEGV", "SIGSEGV"]
     assert [outcomes[name]["status"] for name in names[2:]] == ["failed", "passed"]
 
 
-def test_tvm_holds_llvm_and_exports_none_of_it(built, tmp_path):
-    for wheel in built("default", "tvm").glob("*.whl"):
+def test_tvm_holds_llvm_and_exports_none_of_it(tmp_path):
+    for wheel in built("tvm").glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(tmp_path)
     libraries = sorted(tmp_path.rglob("*.so"))
@@ -96,22 +72,14 @@ def test_tvm_holds_llvm_and_exports_none_of_it(built, tmp_path):
 
 
 def test_the_same_tvm_unsealed_fails_the_audit_and_crashes(tmp_path):
-    recipe = shutil.copytree(Catalog().recipe_folder("tvm"), tmp_path / "recipes/unsealed")
-    shutil.copy(HERE / "unsealed.patch", recipe)
-    text = (recipe / "recipe.toml").read_text()
-    text = text[: text.index("[exports.")] + text[text.index("[wheel]") :]
-    for old, new in (
-        ('"ffi-run-path.patch"', '"unsealed.patch"'),
-        ('["tvm_compiler", "tvm_runtime"]', '["tvm"]'),
-        ('"tvm/lib/libtvm_compiler.so", "tvm/lib/libtvm_runtime.so"', '"tvm/lib/libtvm.so"'),
-    ):
-        text = text.replace(old, new)
-    (recipe / "recipe.toml").write_text(text)
-    (recipe.parent / "stacks").mkdir()
-    stack = 'schema = 1\ntvm-ffi = "0.1.11"\nrecipes = ["unsealed"]\n'
-    (recipe.parent / "stacks/unsealed.toml").write_text(stack)
-    options = ("--recipes", recipe.parent, "--stack", "unsealed")
-    tvmbuild("lock", *options)
+    text = (Catalog().recipe_folder("tvm") / "recipe.toml").read_text()
+    changes = {
+        text[text.index("[exports.") : text.index("[wheel]")]: "",
+        '"ffi-run-path.patch"': '"unsealed.patch"',
+        '["tvm_compiler", "tvm_runtime", "tvm_deploy"]': '["tvm"]',
+        '"tvm/lib/libtvm_compiler.so", "tvm/lib/libtvm_runtime.so"': '"tvm/lib/libtvm.so"',
+    }
+    options = variant("unsealed", changes, tmp_path)
     out = tvmbuild("build", *options, "-w", tmp_path / "out", status=1)
     print(out)
 
@@ -126,13 +94,13 @@ def test_the_same_tvm_unsealed_fails_the_audit_and_crashes(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "options"), [("xgrammar", ["--no-compiler-cache"]), ("tvm", [])]
 )
-def test_two_builds_in_different_folders_are_identical(built, recipe, options):
-    for wheel in built("default", recipe).glob("*.whl"):
+def test_two_builds_in_different_folders_are_identical(recipe, options):
+    for wheel in built(recipe).glob("*.whl"):
         assert tvmbuild("build", "--from", wheel, *options).startswith("identical")
 
 
 @pytest.mark.parametrize("recipe", SLICES)
-def test_upstream_tests_pass_on_the_installed_wheel(built, recipe, tmp_path):
+def test_upstream_tests_pass_on_the_installed_wheel(recipe, tmp_path):
     folder, selection = SLICES[recipe]
     # Only the tests are kept, so that nothing can import the source tree instead of the wheel.
     with Index() as index, locking.source_tree(Catalog(), recipe, "0.1.11", index) as (tree, _):
@@ -141,7 +109,7 @@ def test_upstream_tests_pass_on_the_installed_wheel(built, recipe, tmp_path):
         (tests / "conftest.py").write_text('pytest_plugins = ["tvm.testing.plugin"]\n')
     python = venvs.create(tmp_path / "env", sys.executable)
     extras = ["pytest"] if recipe == "tvm" else ["pytest", TORCH]
-    venvs.install(python, [*built("default", recipe).glob("*.whl"), *extras])
+    venvs.install(python, [*built(recipe).glob("*.whl"), *extras])
     report = tmp_path / "report.xml"
     options = ["-q", "-m", "not hf_token_required", f"--junitxml={report}"]
     env = {**os.environ, "TVM_TEST_TARGETS": "llvm", "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"}

@@ -9,7 +9,7 @@ find_package(Python COMPONENTS Interpreter REQUIRED)
 find_library(ffi tvm_ffi HINTS "${Python_SITELIB}/tvm_ffi/lib" REQUIRED)
 
 add_library(probe SHARED count.cc exported.cc)
-target_include_directories(probe PRIVATE 3rdparty/tvm-ffi/include
+target_include_directories(probe PRIVATE . 3rdparty/tvm-ffi/include
                                          3rdparty/tvm-ffi/3rdparty/dlpack/include)
 target_include_directories(probe SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(probe PRIVATE ${llvm_archives} "${ffi}")

@@ -1,0 +1,3 @@
+#pragma once
+
+inline constexpr char kInvalid[] = "not LLVM assembly";
