@@ -5,6 +5,8 @@ import gc
 import importlib.metadata
 import re
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,8 +59,10 @@ def rpc_network(
         assert child.stdout
         try:
             _await(child.stdout, "bind to")
+            sessions = [_connect(port)]
             try:
-                _call_network(port)
+                # The session ends when it and all that came from it are freed, so keep none here.
+                _call_network(sessions.pop())
             except Exception as error:  # the server's own account comes next
                 print(f"the client failed: {error}")
                 failed = True
@@ -75,13 +79,22 @@ def rpc_network(
         raise SystemExit("the session did not end cleanly")
 
 
-def _call_network(port: int) -> None:
+def _connect(port: int) -> Any:
+    from tvm import rpc
+
+    # The server reports its port just before it starts to listen.
+    for _ in range(50):
+        with suppress(RuntimeError):
+            return rpc.connect("127.0.0.1", port)
+        time.sleep(0.1)
+    return rpc.connect("127.0.0.1", port)
+
+
+def _call_network(remote: Any) -> None:
     import numpy as np
     import tvm
-    from tvm import relax, rpc
+    from tvm import relax
 
-    # Tensors are held by the client's objects; the session ends when the last of those is freed.
-    remote = rpc.connect("127.0.0.1", port)
     remote.upload("network.so")
     machine = relax.VirtualMachine(remote.load_module("network.so"), remote.cpu())
     arrays, expected = _arrays()
