@@ -1,6 +1,8 @@
 """TVM's deploy archive, here, under QEMU and over SSH. A cold cache makes this take hours."""
 
 import getpass
+import os
+import pwd
 import shlex
 import subprocess
 
@@ -31,6 +33,8 @@ def buggy_client(tmp_path_factory):
 @pytest.fixture
 def board(tmp_path, monkeypatch):
     """An sshd on loopback, which knows one key and is known by its own."""
+    if os.getuid() == 0 and "sshd" not in {user.pw_name for user in pwd.getpwall()}:
+        pytest.skip("as root, sshd needs an account named sshd")
     programs, port = servers.programs(tmp_path / "openssh", "openssh"), servers.free_port()
     for key in ("host", "user"):
         generate = [programs / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key]
@@ -72,7 +76,7 @@ def test_a_client_with_the_release_bug_fails(target, buggy_client):
     print(outcome)
 
     assert outcome["status"] == "failed"
-    assert any(line.startswith("server: ") for line in outcome["last_lines"])
+    assert "releasing a tensor changed its data" in "".join(outcome["last_lines"])
 
 
 def test_over_ssh(board):

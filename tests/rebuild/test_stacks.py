@@ -33,6 +33,18 @@ SLICES = {
         "test_serialization.py test_token_bitmask_operations.py",
     ),
 }
+LEFT_OUT = {
+    "tvm": (
+        # They look for an older LLVM's choice of instructions. LLVM 23 takes NEON for the first
+        # four, loads with ldr for the fifth, and no longer has SVE follow from v9a.
+        *(f"test_{operator}[float" for operator in ("max", "min", "eq", "neq")),
+        "test_not[",
+        "test_vscale_range_function_attribute[+v9a",
+        # They compile a server from headers that only a source tree has.
+        "test_rpc_remote_module",
+        "test_rpc_return_remote_object",
+    ),
+}
 
 
 @pytest.mark.parametrize("stack", ["default", "tilelang-0.1.9"])
@@ -112,6 +124,7 @@ def test_upstream_tests_pass_on_the_installed_wheel(recipe, tmp_path):
     venvs.install(python, [*built(recipe).glob("*.whl"), *extras])
     report = tmp_path / "report.xml"
     options = ["-q", "-m", "not hf_token_required", f"--junitxml={report}"]
+    options += ["-k", " and ".join(f"not {name}" for name in LEFT_OUT.get(recipe, ()))]
     env = {**os.environ, "TVM_TEST_TARGETS": "llvm", "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"}
     done = subprocess.run(
         [python, "-m", "pytest", *options, *selection.split()], cwd=tests, env=env

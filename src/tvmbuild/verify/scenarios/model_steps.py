@@ -102,9 +102,14 @@ def _call_network(remote: Any) -> None:
         machine.set_input("main", *(tvm.runtime.tensor(a, remote.cpu()) for a in arrays))
         machine.invoke_stateful("main")
         output = machine.get_outputs("main")
-        np.testing.assert_allclose(output.numpy(), expected, rtol=1e-4, atol=1e-4)
+        values = output.numpy()
+        np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-4)
         del output
         gc.collect()
+        # Released by its data pointer, a tensor has its first bytes counted down. That kills the
+        # server only if they reach zero; otherwise it changes the last bit of a number or two.
+        if machine.get_outputs("main").numpy().tobytes() != values.tobytes():
+            raise RuntimeError("releasing a tensor changed its data on the server")
 
 
 def _await(log: IO[bytes], pattern: str) -> re.Match[str]:
