@@ -94,6 +94,14 @@ def test_bad_input_names_its_cause(compat, wheel, library, tmp_path):
         assert cause in err
 
 
+@pytest.mark.parametrize("tamper", [lambda _: None, lambda files: files.pop("demo/lib.so")])
+def test_a_wheel_that_lost_its_library_is_not_judged(compat, wheel, tamper):
+    status, out, err = compat(wheel(None, members={"demo/lib.so": "<html>"}, tamper=tamper))
+
+    assert (status, out) == (2, "")
+    assert "is damaged" in err and "demo/lib.so" in err
+
+
 def test_a_run_confirms_the_prediction(compat, wheel):
     path = wheel("0.1.11", ">=0.1.11", {"demo/__init__.py": LOADS_ITS_LIBRARY})
 

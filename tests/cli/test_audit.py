@@ -233,3 +233,12 @@ def test_a_reader_that_leaves_early_changes_nothing(leaky, tmp_path):
 
     assert (done.returncode, done.stderr) == (1, b"")
     assert json.loads((tmp_path / "x").read_text())["passed"] is False
+
+
+def test_a_dependency_that_cannot_be_read_is_no_pass(run, tmp_path):
+    corrupt = make_wheel(tmp_path, {"dep/libx.so": b"\x7fELF\2\1\1"}, name="dep")
+    status, out, err = run(make_wheel(tmp_path), "--with", corrupt, "--together")
+
+    assert status == 2
+    assert "cannot read dep/libx.so" in err
+    assert "incomplete: no findings in 1 artifact" in out

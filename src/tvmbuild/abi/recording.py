@@ -33,8 +33,7 @@ def record(
     """`wheels` are one release's, one for each platform. The first gives the text."""
     first = wheels[0]
     for wheel in wheels:
-        for member, reason in wheel.unreadable.items():
-            raise InputError(f"cannot read {member} in {wheel.path}: {reason}")
+        wheel.require_readable()
     exports = {
         records.platform_of(n.binary): {e.name for e in n.binary.exports if symbols.is_ffi(e.name)}
         for wheel in wheels

@@ -11,6 +11,7 @@ from tvmbuild.abi.fingerprints import Fingerprint
 from tvmbuild.abi.records import Release
 from tvmbuild.dists import targets as target_files
 from tvmbuild.dists.distribution import Distribution
+from tvmbuild.dists.wheel import LIBRARY_NAME
 from tvmbuild.errors import InputError, UsageError
 
 _SDIST_ENDINGS = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar", ".zip")
@@ -93,8 +94,16 @@ def _source_rows(source: Path, also: list[Release]) -> Iterator[Row]:
 
 def _read(path: Path) -> Distribution:
     distribution = target_files.read(path, [fingerprints.probe])
-    for member, reason in distribution.unreadable.items():
-        raise InputError(f"cannot read {member} in {path}: {reason}")
+    distribution.require_readable()
+    binaries = {native.member for native in distribution.natives}
+    # Without its libraries a wheel would look like pure Python, which suits every release.
+    for defect in distribution.defects:
+        for member in filter(LIBRARY_NAME.search, defect.members if defect.fatal else ()):
+            if member not in binaries:
+                raise InputError(
+                    f"{path} is damaged: {defect.problem}: {member}",
+                    "download or build the wheel again",
+                )
     if distribution.metadata is None and not distribution.loose:
         raise InputError(f"{path} has no usable metadata", f"tvmbuild audit {path}")
     return distribution

@@ -15,7 +15,6 @@ from tvmbuild.audit.rules import probes_for
 from tvmbuild.audit.waivers import Sieve
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.machines import Target
-from tvmbuild.errors import InputError
 
 __all__ = ["Artifact", "Failure", "Finding", "Result", "Severity", "audit"]
 
@@ -96,9 +95,8 @@ def _baseline(
         judged = run(reader, wheels)
         entries += _entries(judged)
         for wheel in (subject.distribution for subject in judged.findings):
-            for member, reason in wheel.unreadable.items():
-                error = InputError(f"cannot read {member} in {wheel.path}: {reason}")
-                reader.failed(wheel.path, error)
+            with reader.reporting(wheel.path):
+                wheel.require_readable()
     return entries
 
 

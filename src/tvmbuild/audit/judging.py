@@ -34,6 +34,9 @@ def judge(
 ) -> Judged:
     judged = reader.targets(targets)
     supplied = reader.targets(dependencies)
+    for dependency in supplied:
+        with reader.reporting(dependency.path):
+            dependency.require_readable()
     if environment is not None:
         judged += reader.environment(environment, replaced_by=[*judged, *supplied])
     if not judged and not reader.failures:

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from tvmbuild import binary
 from tvmbuild.binary import Binary, Image
+from tvmbuild.errors import InputError
 
 _T = TypeVar("_T")
 _IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
@@ -100,6 +101,11 @@ class Distribution:
         if self.installed and self.metadata:
             return f"{self.metadata.name} {self.metadata.version}"
         return self.path.name
+
+    def require_readable(self) -> None:
+        """For whoever has no finding in which to report a member that could not be read."""
+        for member, reason in self.unreadable.items():
+            raise InputError(f"cannot read {member} in {self.path}: {reason}")
 
     def loadable(self) -> Iterator[Native]:
         """The libraries and executables, without the objects."""

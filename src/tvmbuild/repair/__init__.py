@@ -93,8 +93,7 @@ def _read_neighbours(names: Iterable[str | Path], wheel: Distribution) -> list[D
     paths.pop(wheel.path.resolve(), None)
     found = []
     for other in map(targets.read, sorted(paths.values(), key=lambda path: path.name)):
-        for member, reason in other.unreadable.items():
-            raise InputError(f"cannot read {member} in {other.path}: {reason}")
+        other.require_readable()
         if other.metadata is None or other.metadata.name != wheel.metadata.name:
             found.append(other)
     return found
