@@ -83,6 +83,15 @@ def test_names_the_order_and_the_way_out(answering, tmp_path):
     assert collisions(one, dependencies=[two])[0].artifact == one.name
 
 
+def test_a_loader_in_the_syntax_of_a_later_python_is_a_warning(answering, tmp_path):
+    source = OPENS.format(file="libone.so", mode=GLOBAL) + "future syntax\n"
+    one = package(tmp_path, "one", answering("one", value=1), source=source)
+    (finding,) = collisions(one, package(tmp_path, "two", answering("two", value=2)))
+
+    assert finding.severity == "warning"
+    assert "one/__init__.py:2" in finding.detail
+
+
 def test_no_order_helps_where_both_are_global(answering, tmp_path):
     wheels = [
         package(tmp_path, name, answering(name, value=value), mode=GLOBAL)

@@ -38,10 +38,11 @@ def test_a_finder_in_a_sibling_module():
     assert (str(site), site.names("libx.so")) == ("demo/base.py:3", True)
 
 
-def test_source_that_does_not_parse_is_passed_over():
-    assert (
-        load_sites({"a.py": b"print 'RTLD_GLOBAL'", "b.py": b"CDLL\0", "c.py": b"CDLL\xff"}) == []
-    )
+def test_source_that_does_not_parse_may_load_anything_globally():
+    sources = {"a.py": b"\nprint 'RTLD_GLOBAL'", "b.py": b"CDLL(\0", "c.py": b"CDLL(\xff"}
+    (site,) = load_sites(sources)
+
+    assert (str(site), site.is_global, site.names("libx.so")) == ("a.py:2", True, False)
 
 
 def test_a_name_belongs_to_its_function_and_a_parameter_to_its_callers():

@@ -64,8 +64,14 @@ def load_sites(sources: Mapping[str, bytes], *, only_global: bool = False) -> li
     for member in sorted(sources, key=lambda name: (name.count("/"), name)):
         source = sources[member]
         may_load = b"RTLD_GLOBAL" in source if only_global else _may_load(source)
-        if may_load and (tree := parse(source)):
+        if not may_load:
+            continue
+        if tree := parse(source):
             sites += sorted(_Module(member, tree, sources).sites(), key=lambda site: site.line)
+        elif (position := source.find(b"RTLD_GLOBAL")) >= 0:
+            # It may be written for a later Python, and load any library.
+            line = source.count(b"\n", 0, position) + 1
+            sites.append(LoadSite(member, line, True, False, frozenset()))
     return [site for site in sites if site.is_global or not only_global]
 
 
