@@ -8,7 +8,7 @@ import pytest
 from tests.compiling import LINUX, MACOS, SOURCES, WINDOWS
 from tvmbuild import binary
 from tvmbuild.abi import fingerprints, records, throw_sites, vendored
-from tvmbuild.abi.survey import built_against
+from tvmbuild.abi.survey import survey
 from tvmbuild.errors import InputError
 
 SITES = {("any.h", 123), ("any.h", 456), ("container/array.h", 1045)}
@@ -61,9 +61,13 @@ def test_sites_survive_gcc(tmp_path, level):
     assert scanned(path)[0] == SITES
 
 
+def built_against(library):
+    return survey([library]).rows[0].compatibility.consumer.headers
+
+
 @pytest.mark.parametrize("version", ["0.1.7", "0.1.11", "0.1.16"])
 def test_a_stripped_library_names_its_headers(library, version):
-    (found,) = built_against(library(version)).values()
+    found = built_against(library(version))
 
     assert found.admits(version)
     assert found.admits(f"{version}+rebuilt")
@@ -73,8 +77,8 @@ def test_a_stripped_library_names_its_headers(library, version):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs GCC")
 def test_gcc_and_clang_give_the_same_answer(library):
-    assert built_against(library("0.1.11", "g++"))["libdemo.so"].names == ["0.1.11"]
-    assert built_against(library("0.1.11"))["libdemo.so"].names == ["0.1.11"]
+    assert built_against(library("0.1.11", "g++")).names == ["0.1.11"]
+    assert built_against(library("0.1.11")).names == ["0.1.11"]
 
 
 def sites_of(version, *headers):

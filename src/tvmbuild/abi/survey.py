@@ -1,13 +1,12 @@
 """From the targets that a user names to a table of verdicts."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tvmbuild.abi import compatibility, consumers, fingerprints, recording, vendored
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.consumers import Consumer
-from tvmbuild.abi.fingerprints import Fingerprint
 from tvmbuild.abi.records import Release
 from tvmbuild.dists import targets as target_files
 from tvmbuild.dists.distribution import Distribution
@@ -33,17 +32,7 @@ class Survey:
     """The targets that do not use tvm-ffi."""
 
 
-def built_against(path: Path) -> dict[str, Fingerprint]:
-    """The headers of each binary in a wheel, or of a loose one, that has tvm-ffi's throw sites."""
-    sites = fingerprints.sites_by_member(_read(path))
-    return {member: fingerprints.identify(found) for member, found in sites.items()}
-
-
-def survey(
-    targets: Iterable[str | Path],
-    platform: str | None = None,
-    progress: Callable[[str], None] = lambda _: None,
-) -> Survey:
+def survey(targets: Iterable[str | Path], platform: str | None = None) -> Survey:
     """A tvm-ffi wheel among the targets is a column of the table, and everything else a row."""
     sources: list[Path] = []
     paths: dict[Path, Path] = {}
@@ -52,10 +41,7 @@ def survey(
             sources.append(Path(target))
         else:
             paths |= {path.resolve(): path for path in target_files.locate(target, platform)}
-    distributions = []
-    for path in paths.values():
-        progress(f"reading {path.name}")
-        distributions.append(_read(path))
+    distributions = [_read(path) for path in paths.values()]
 
     runtimes = {d.path: recording.release_of(d) for d in distributions if recording.is_runtime(d)}
     also = list(runtimes.values())

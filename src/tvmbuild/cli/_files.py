@@ -1,7 +1,8 @@
-"""The files that a command writes its reports to."""
+"""The files and streams that a command writes to."""
 
 import argparse
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TextIO
 
 from tvmbuild import storage
 from tvmbuild.errors import UsageError
+from tvmbuild.report.escaping import inert
 
 
 def path(argument: str) -> Path:
@@ -49,6 +51,21 @@ def writing(output: Path) -> Iterator[TextIO]:
             yield stream
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+@contextmanager
+def stdout() -> Iterator[TextIO]:
+    """A reader that leaves early, as `| head` does, changes no exit status."""
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except BrokenPipeError:
+        sys.stdout = None  # Or Python complains as it flushes on exit.
+
+
+def progress(step: str) -> None:
+    if sys.stderr.isatty():
+        print(inert(step), file=sys.stderr)
 
 
 def _is_stream(output: Path) -> bool:

@@ -11,7 +11,6 @@ from tvmbuild.cli import _files
 from tvmbuild.dists import machines
 from tvmbuild.errors import UsageError
 from tvmbuild.report import text
-from tvmbuild.report.escaping import inert
 
 FORMATS = ("text", "json", "sarif", "github", "junit", "markdown")
 """Each is a module of `report`, imported when it is asked for."""
@@ -123,7 +122,7 @@ def run(args: argparse.Namespace) -> int:
         baseline=args.baseline,
         snapshot=args.save_baseline is not None,
         cache=not args.no_cache,
-        progress=_progress,
+        progress=_files.progress,
     )
     fail_on = Severity(args.fail_on or chosen.settings.fail_on)
 
@@ -134,12 +133,8 @@ def run(args: argparse.Namespace) -> int:
     for failure in result.failures:
         text.write_failure(failure, sys.stderr)
     if result.artifacts or args.format != "text":
-        try:
-            write(args.format, sys.stdout)
-            sys.stdout.flush()
-        except BrokenPipeError:
-            # `| head` has seen enough. Without this, Python complains as it flushes on exit.
-            sys.stdout = None
+        with _files.stdout() as stream:
+            write(args.format, stream)
     for name, path in args.output:
         with _files.writing(path) as stream:
             # The other formats hold the failures; a terminal has had them on stderr.
@@ -166,8 +161,3 @@ def _output(argument: str) -> tuple[str, Path]:
             f"{argument!r} is not FORMAT=FILE, with one of {', '.join(FORMATS)}"
         )
     return name, _files.path(path)
-
-
-def _progress(step: str) -> None:
-    if sys.stderr.isatty():
-        print(inert(step), file=sys.stderr)

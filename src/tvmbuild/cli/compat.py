@@ -12,10 +12,11 @@ from tvmbuild.abi import compatibility
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.records import PROJECT
 from tvmbuild.abi.survey import Survey, survey
+from tvmbuild.cli import _files
 from tvmbuild.errors import UsageError
 from tvmbuild.report import compat_json, compat_table
+from tvmbuild.report.escaping import printable
 from tvmbuild.report.progress import StepLines
-from tvmbuild.report.text import printable
 from tvmbuild.verify import pairs, running
 
 
@@ -95,14 +96,11 @@ def run(args: argparse.Namespace) -> int:
             partial.write_text(f"{comments}{PROJECT}{pin}\n", "ascii")
     elif args.constraints:
         print(f"{args.constraints} was not written: no release suits them all", file=sys.stderr)
-    try:
+    with _files.stdout() as stream:
         if args.format == "json":
-            compat_json.write(rows, measured, sys.stdout)
+            compat_json.write(rows, measured, stream)
         else:
-            compat_table.write(rows, measured, sys.stdout, args.verbose)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        sys.stdout = None  # `| head` has seen enough
+            compat_table.write(rows, measured, stream, args.verbose)
 
     return int(pin is None or any(map(_refutes, rows, measured)))
 

@@ -1,12 +1,12 @@
 """`tvmbuild repair`."""
 
 import argparse
-import sys
 
-from tvmbuild.audit import Failure, Severity
-from tvmbuild.errors import TvmbuildError, UsageError
+from tvmbuild.audit import Severity
+from tvmbuild.cli import _files
+from tvmbuild.errors import UsageError
 from tvmbuild.repair import STEPS, repair
-from tvmbuild.report import repair_json, repair_text, text
+from tvmbuild.report import repair_json, repair_text
 
 _FORMATS = {"text": repair_text.write, "json": repair_json.write}
 
@@ -55,29 +55,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.wheel_dir and not args.dry_run:
         raise UsageError("there is no folder to write to", "add -w DIR, or --dry-run")
-    try:
-        outcome = repair(
-            args.wheel,
-            None if args.dry_run else args.wheel_dir,
-            neighbours=args.neighbours,
-            keep=args.keep,
-            skip=args.skip,
-            library_path=args.library_path,
-            progress=_progress,
-        )
-    except TvmbuildError as error:
-        # The message may quote the wheel, so it goes through the report's escaping.
-        text.write_failure(Failure(args.wheel, str(error), error.remedy), sys.stderr)
-        return error.exit_status
+    outcome = repair(
+        args.wheel,
+        None if args.dry_run else args.wheel_dir,
+        neighbours=args.neighbours,
+        keep=args.keep,
+        skip=args.skip,
+        library_path=args.library_path,
+        progress=_files.progress,
+    )
     fail_on = Severity(args.fail_on)
-    try:
-        _FORMATS[args.format](outcome, sys.stdout, fail_on=fail_on, verbose=args.verbose)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        sys.stdout = None  # Or Python complains as it flushes on exit.
+    with _files.stdout() as stream:
+        _FORMATS[args.format](outcome, stream, fail_on=fail_on, verbose=args.verbose)
     return outcome.exit_status(fail_on)
-
-
-def _progress(step: str) -> None:
-    if sys.stderr.isatty():
-        print(text.printable(step), file=sys.stderr)

@@ -8,7 +8,8 @@ from tvmbuild.abi import compatibility
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.records import PROJECT, Release
 from tvmbuild.abi.verdicts import Reason, Verdict
-from tvmbuild.report.text import Line, draw, printable
+from tvmbuild.report.escaping import printable
+from tvmbuild.report.text import Line, draw
 from tvmbuild.verify.pairs import Measured, contradicts
 
 _WIDTH = 100

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Self
 
-from tvmbuild.report.text import printable
+from tvmbuild.report.escaping import printable
 
 _LOG_INTERVAL_SECONDS = 30
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TextIO
 
 from tvmbuild.report import json
-from tvmbuild.report.text import printable
+from tvmbuild.report.escaping import printable
 from tvmbuild.verify.running import Outcome
 
 
