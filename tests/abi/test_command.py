@@ -40,6 +40,13 @@ def test_several_wheels_get_one_constraints_file(compat, wheel, tmp_path):
     assert (tmp_path / "pins.txt").read_text().splitlines()[-1] == "apache-tvm-ffi>=0.1.9,<0.1.11"
 
 
+def test_constraints_are_written_through_a_link(compat, wheel, tmp_path):
+    (link := tmp_path / "link").symlink_to("pins.txt")
+
+    assert compat(wheel(None, "==0.1.11"), "--constraints", link)[0] == 0
+    assert (tmp_path / "pins.txt").read_text().endswith("apache-tvm-ffi==0.1.11\n")
+
+
 def test_a_conflict_names_the_two_and_writes_nothing(compat, wheel, tmp_path):
     old, any_, new = (
         wheel("0.1.11", name="old"),
@@ -82,7 +89,8 @@ def test_bad_input_names_its_cause(compat, wheel, library, tmp_path):
         ([empty], "no wheel and no copy"),
         ([cut], "cannot read demo/lib.so"),
         ([wheel(None, requires=[], name="plain")], "nothing here uses"),
-        ([good, "--constraints", good], "would overwrite"),
+        ([good, "--constraints", good], "it is an input"),
+        ([good, "--constraints", "."], "it is a folder"),
         ([good, "--ffi", "0.1.11"], "only apply to --run"),
         ([good, "--run", "--ffi", "newest"], "neither a version nor a range"),
         ([good, "--run", "--ffi", "0.1.99"], "no known tvm-ffi release"),

@@ -3,11 +3,9 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tvmbuild import storage
 from tvmbuild.abi import compatibility
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.records import PROJECT
@@ -36,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text")
     parser.add_argument(
         "--constraints",
-        type=Path,
+        type=_files.path,
         metavar="FILE",
         help="write the pin that suits every target, for `pip install -c FILE`",
     )
@@ -78,12 +76,8 @@ def run(args: argparse.Namespace) -> int:
     if not 0 < args.timeout < float("inf"):
         raise UsageError("--timeout must be a positive number of seconds")
     ranges = [_range(text) for text in args.ffi]
+    _files.check([args.constraints] if args.constraints else [], inputs=args.targets)
     found = survey(args.targets, args.platform)
-    if args.constraints and any(
-        args.constraints.resolve() == path.resolve()
-        for path in (*(row.path for row in found.rows), *found.given.values())
-    ):
-        raise UsageError(f"--constraints would overwrite the target {args.constraints}")
     for name in found.unrelated:
         print(printable(f"note: {name} does not use an installed tvm-ffi"), file=sys.stderr)
     rows = [row.compatibility for row in found.rows]
@@ -91,9 +85,9 @@ def run(args: argparse.Namespace) -> int:
 
     pin = compatibility.common_pin(rows)
     if args.constraints and pin:
-        with storage.whole_file(args.constraints) as partial:
-            comments = "".join(f"# suits {row.consumer.name!a}\n" for row in rows)
-            partial.write_text(f"{comments}{PROJECT}{pin}\n", "ascii")
+        with _files.writing(args.constraints) as stream:
+            stream.writelines(f"# suits {row.consumer.name!a}\n" for row in rows)
+            stream.write(f"{PROJECT}{pin}\n")
     elif args.constraints:
         print(f"{args.constraints} was not written: no release suits them all", file=sys.stderr)
     with _files.stdout() as stream:
