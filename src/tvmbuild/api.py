@@ -173,3 +173,5 @@ def _one_kind_of_error() -> Iterator[None]:
         yield
     except OSError as error:
         raise TvmbuildError(str(error)) from error
+    except MemoryError as error:
+        raise TvmbuildError("there is not enough memory") from error

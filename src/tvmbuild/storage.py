@@ -25,7 +25,7 @@ def cache_location() -> Path:
     chosen = os.environ.get("TVMBUILD_CACHE_DIR")
     if not chosen:
         return platformdirs.user_cache_path("tvmbuild")
-    return Path(os.path.realpath(Path(chosen).expanduser()))
+    return Path(os.path.realpath(os.path.expanduser(chosen)))  # noqa: PTH111 (Path's may raise)
 
 
 def cache_dir(*, hold: bool = True) -> Path:

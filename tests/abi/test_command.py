@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 
 import pytest
 
@@ -83,10 +84,13 @@ def test_text_from_a_wheel_stays_text(compat, wheel):
 def test_bad_input_names_its_cause(compat, wheel, library, tmp_path):
     good = wheel("0.1.11")
     (empty := tmp_path / "empty").mkdir()
+    (loop := tmp_path / "loop").mkdir()
+    (loop / "a.whl").symlink_to("a.whl")
     cut = wheel(None, members={"demo/lib.so": library("0.1.11").read_bytes()[:5000]}, name="cut")
     for arguments, cause in (
         ([tmp_path / "absent.whl"], "no such file"),
         ([empty], "no wheel and no copy"),
+        ([loop], "link to nothing"),
         ([cut], "cannot read demo/lib.so"),
         ([wheel(None, requires=[], name="plain")], "nothing here uses"),
         ([good, "--constraints", good], "it is an input"),
@@ -108,6 +112,21 @@ def test_a_wheel_that_lost_its_library_is_not_judged(compat, wheel, tamper):
 
     assert (status, out) == (2, "")
     assert "is damaged" in err and "demo/lib.so" in err
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [("flag_bits", 1, "encrypted"), ("compress_type", 9, "compression method")],
+)
+def test_a_zipped_source_that_cannot_be_inflated(compat, tmp_path, field, value, cause):
+    with zipfile.ZipFile(tmp_path / "source.zip", "w") as archive:
+        archive.writestr("include/tvm/ffi/c_api.h", "")
+        setattr(archive.filelist[0], field, value)
+
+    status, _, err = compat(tmp_path / "source.zip")
+
+    assert status == 2
+    assert cause in err.removeprefix(f"error: cannot read {tmp_path}")
 
 
 def test_a_run_confirms_the_prediction(compat, wheel):

@@ -164,3 +164,11 @@ def test_all_that_an_audit_of_a_pin_leaves_is_known(index_server, root, run, tmp
 def test_a_prune_must_say_what(full, run, arguments):
     assert "the kinds are facts, " in run("prune", *arguments, status=2)
     assert left(full) == of(*OURS)
+
+
+def test_the_home_of_an_unknown_user_is_a_plain_name(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TVMBUILD_CACHE_DIR", "~no-such-user/cache")
+
+    assert main(["cache", "dir"]) == 0
+    assert capsys.readouterr().out == f"{tmp_path.resolve()}/~no-such-user/cache\n"

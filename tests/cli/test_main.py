@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.wheels import make_wheel
+from tvmbuild import api
 from tvmbuild.cli import main, make_parser
 
 
@@ -89,3 +91,16 @@ def test_a_usage_error_quotes_a_files_name_as_text(run):
 
     assert status == 2
     assert "--\\x1b[2J\\n::error::x.whl" in err
+
+
+def test_running_out_of_memory_is_an_error(capsys, monkeypatch, tmp_path):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("tvmbuild.dists.targets.read", exhausted)
+    wheel = make_wheel(tmp_path)
+
+    assert main(["compat", str(wheel)]) == 2
+    assert capsys.readouterr().err == "error: there is not enough memory\n"
+    with pytest.raises(api.TvmbuildError, match="memory"):
+        api.compat(wheel)

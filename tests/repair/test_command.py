@@ -167,10 +167,13 @@ def test_names_from_the_wheel_stay_text(run, with_llvm, tmp_path):
         ("good -w page.whl", "page.whl is not a folder"),
         ("good -w out --library-path absent", "absent is not a folder"),
         ("good -w out --with page.whl", "HTML"),
+        ("good -w out --with loop", "link to nothing"),
     ],
 )
 def test_bad_input(run, tmp_path, arguments, cause):
     (tmp_path / "page.whl").write_text("<html>")
+    (tmp_path / "loop").mkdir()
+    (tmp_path / "loop/a.whl").symlink_to("a.whl")
     make_wheel(tmp_path / "good")
     make_wheel(tmp_path / "altered", {"a.py": ""}, tamper=lambda f: f.update({"a.py": b"x"}))
     make_wheel(tmp_path / "newer", {"demo-1.0.dist-info/tvmbuild-repair.json": '{"schema": 2}'})

@@ -1,5 +1,6 @@
 """From the targets that a user names to a table of verdicts."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,12 +36,12 @@ class Survey:
 def survey(targets: Iterable[str | Path], platform: str | None = None) -> Survey:
     """A tvm-ffi wheel among the targets is a column of the table, and everything else a row."""
     sources: list[Path] = []
-    paths: dict[Path, Path] = {}
+    paths: dict[str, Path] = {}
     for target in targets:
         if _is_source(target):
             sources.append(Path(target))
         else:
-            paths |= {path.resolve(): path for path in target_files.locate(target, platform)}
+            paths |= {os.path.realpath(p): p for p in target_files.locate(target, platform)}
     distributions = [_read(path) for path in paths.values()]
 
     runtimes = {d.path: recording.release_of(d) for d in distributions if recording.is_runtime(d)}

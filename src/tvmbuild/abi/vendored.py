@@ -15,7 +15,16 @@ from tvmbuild.errors import InputError
 
 _LARGEST_HEADER = 4 << 20
 _MOST_HEADERS = 2000
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    UnicodeError,
+    RuntimeError,  # zipfile's, for encryption and for a compression method that it lacks
+)
 
 
 def of_source(source: Path) -> dict[str, Fingerprint]:

@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         _complain(str(error), None)
         return 2
+    except MemoryError:
+        _complain("there is not enough memory", None)
+        return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130

@@ -1,5 +1,6 @@
 """Write a fixed copy of a wheel, with no source and no compiler, and without running any of it."""
 
+import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -89,8 +90,8 @@ def _moved(result: Result, destination: Path) -> Result:
 def _read_neighbours(names: Iterable[str | Path], wheel: Distribution) -> list[Distribution]:
     """Without other copies of the wheel itself, so that its own folder can be named."""
     assert wheel.metadata
-    paths = {path.resolve(): path for name in names for path in targets.locate(name)}
-    paths.pop(wheel.path.resolve(), None)
+    paths = {os.path.realpath(path): path for name in names for path in targets.locate(name)}
+    paths.pop(os.path.realpath(wheel.path), None)
     found = []
     for other in map(targets.read, sorted(paths.values(), key=lambda path: path.name)):
         other.require_readable()
