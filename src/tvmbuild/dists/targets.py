@@ -39,7 +39,7 @@ def locate(
     )
     raise InputError(
         f"{target}: no such file or folder",
-        "to audit a published wheel, pin it: NAME==VERSION" if is_project else None,
+        "for a published wheel, pin it: NAME==VERSION" if is_project else None,
     )
 
 
@@ -83,6 +83,6 @@ def _download(project: str, version: str, platform: str | None, machine: Target 
             platforms = ", ".join(sorted({tag.platform for tag in offered}))
             raise FetchError(
                 f"{requirement} has no wheel for {platform or 'this Python and machine'}",
-                f"choose one with --platform: {platforms}",
+                f"download one, or give audit or compat --platform: {platforms}",
             ) from None
         return index.fetch(project, wheel.filename, wheel.sha256)
