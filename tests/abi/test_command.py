@@ -106,7 +106,9 @@ def test_bad_input_names_its_cause(compat, wheel, library, tmp_path):
         assert cause in err
 
 
-@pytest.mark.parametrize("tamper", [lambda _: None, lambda files: files.pop("demo/lib.so")])
+@pytest.mark.parametrize(
+    "tamper", [lambda _: None, lambda files: files.pop("demo/lib.so")], ids=["replaced", "gone"]
+)
 def test_a_wheel_that_lost_its_library_is_not_judged(compat, wheel, tamper):
     status, out, err = compat(wheel(None, members={"demo/lib.so": "<html>"}, tamper=tamper))
 

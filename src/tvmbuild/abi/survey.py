@@ -57,7 +57,7 @@ def survey(targets: Iterable[str | Path], platform: str | None = None) -> Survey
         rows += _source_rows(source, also)
     if not rows:
         raise UsageError(
-            f"nothing here uses an installed tvm-ffi: {', '.join(path.name for path in paths)}",
+            f"nothing here uses an installed tvm-ffi: {', '.join(p.name for p in paths.values())}",
             "name a wheel, a library or a source tree that is built on apache-tvm-ffi",
         )
     return Survey(tuple(rows), {r.name: path for path, r in runtimes.items()}, tuple(unrelated))
