@@ -1,6 +1,7 @@
 """Thin calls of tvmbuild and of the checks. Arguments after `--` pass through."""
 
 import platform
+from pathlib import Path
 
 import nox
 
@@ -16,9 +17,9 @@ def install(session: nox.Session, *groups: str) -> None:
     session.install("-e", ".[build]", *nox.project.dependency_groups(PROJECT, *groups))
 
 
-def tvmbuild(session: nox.Session, command: str, *defaults: str) -> None:
+def tvmbuild(session: nox.Session, command: str, *arguments: str) -> None:
     install(session)
-    session.run("tvmbuild", command, *(session.posargs or defaults))
+    session.run("tvmbuild", command, *arguments, *session.posargs)
 
 
 @nox.session(default=False)
@@ -38,7 +39,7 @@ def build_thor(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def audit(session: nox.Session) -> None:
-    """Audit the wheels in dist/, or those named."""
+    """Audit the wheels in dist/. Any arguments must name the targets."""
     session.install("-e", ".")
     session.run("tvmbuild", "audit", *(session.posargs or [OUTPUT]))
 
@@ -46,7 +47,8 @@ def audit(session: nox.Session) -> None:
 @nox.session(default=False)
 def verify(session: nox.Session) -> None:
     """Run the crash scenarios on the wheels in dist/, or on those named."""
-    tvmbuild(session, "verify", OUTPUT)
+    named = any(Path(argument).exists() for argument in session.posargs)
+    tvmbuild(session, "verify", *([] if named else [OUTPUT]))
 
 
 @nox.session(default=False)

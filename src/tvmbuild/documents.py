@@ -27,7 +27,7 @@ class Table(
     """
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, keep_crlf: bool = False) -> str:
     """A text file as editors save it: with a byte order mark, as UTF-16, or with CRLF."""
     try:
         data = path.read_bytes()
@@ -39,14 +39,15 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8", "save the file as UTF-8") from None
-    return text.replace("\r\n", "\n")
+    return text if keep_crlf else text.replace("\r\n", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}{_unseen(text, error)}") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply") from None
 
@@ -99,6 +100,15 @@ def convert(data: object, shape: type[_T], origin: str) -> _T:
 def digest(*values: object) -> str:
     """A hash of tables and plain values that layout, comments and key order do not change."""
     return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()
+
+
+def _unseen(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name the character at fault if an editor would not show it, such as a no-break space."""
+    if place := re.search(r"line (\d+), column (\d+)", str(error)):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isprintable():
+            return f"; that is the invisible character U+{ord(character):04X}"
+    return ""
 
 
 def _suggestion(found: str, known: Iterable[str]) -> str:

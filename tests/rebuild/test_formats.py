@@ -90,3 +90,28 @@ def test_a_change_rebuilds_exactly_its_dependants(tmp_path):
     before = keys()
     assert {name for name, _ in keys("xgrammar") - before} == {"xgrammar"}
     assert keys("tvm-ffi").isdisjoint(before)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('tvm-ffi = "v0.1.11"', "`tvm-ffi` is 'v0.1.11', not a version"),
+        ('tvm-ffi\xa0= "0.1.11"', "the invisible character U.00A0"),
+        ('tvm-ffi = "0.1.11"\nrecipes = ["tilelang", "tilelang-0.1.9"]', "both build tilelang"),
+    ],
+)
+def test_mistakes_in_a_stack_are_named(tmp_path, text, message):
+    (tmp_path / "stacks").mkdir()
+    (tmp_path / "stacks/mine.toml").write_text(f"schema = 1\n{text}\n", encoding="utf-8")
+    catalog = Catalog([tmp_path])
+
+    with pytest.raises(ConfigError, match=message):
+        jobs.plan(catalog, "mine", jobs.machine_for(catalog, "linux-x86_64"))
+
+
+def test_the_locks_of_a_stack():
+    assert Catalog().stack_lock_names("Default") == {
+        "stacks/default.linux-x86_64.lock",
+        "stacks/default.linux-aarch64.from-x86_64.lock",
+        "stacks/default.thor.from-x86_64.lock",
+    }

@@ -74,6 +74,18 @@ def test_no_compiler_outlives_the_build(project, work, tmp_path, number, status)
     assert not list(tmp_path.glob("probe*"))
 
 
+def test_an_edit_in_the_work_folder_is_not_built(sealed, project, work, tmp_path):
+    with start(project, "-w", tmp_path) as build:
+        for line in build.stderr:
+            if line.startswith("sealed: compile"):
+                build.kill()
+    header = work / "source/message.h"
+    header.write_text(header.read_text().replace("not LLVM", "NOT LLVM"))
+    project.run(*BUILD, "-w", tmp_path)
+
+    assert contents(tmp_path) == contents(sealed)
+
+
 def test_two_at_once_compile_once(sealed, project, work, tmp_path):
     with start(project, "-w", tmp_path) as first, start(project, "-w", tmp_path) as second:
         progress = first.stderr.read() + second.stderr.read()

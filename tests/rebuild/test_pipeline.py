@@ -111,8 +111,7 @@ def test_the_deploy_archive_holds_its_component_and_the_record(sealed):
     with tarfile.open(sealed / "kit-1.0+tvmbuild-linux-x86_64.tar.gz") as archive:
         files = {member.name.partition("/")[2]: member for member in archive if member.isfile()}
 
-    records = {"tvmbuild-provenance.json", "tvmbuild.cdx.json"}
-    assert set(files) == {"include/message.h", "lib/libprobe.so", *records}
+    assert set(files) == {"include/message.h", "lib/libprobe.so", "tvmbuild-provenance.json"}
     assert {(member.mtime, member.uid) for member in files.values()} == {(EPOCH, 0)}
 
 
@@ -123,6 +122,7 @@ def test_a_change_to_a_precompiled_header_is_not_served_from_the_cache(sealed, p
     project.run("build", "--stack", "sealed", "--source", f"sealed={checkout}", "-w", tmp_path)
     library = zipfile.Path(probe_wheel(tmp_path), "probe/libprobe.so").read_bytes()
 
+    assert re.match(r"probe-1\.0\+tvmbuild\.src[0-9a-f]{8}-", probe_wheel(tmp_path).name)
     assert b"no LLVM assembler" in library
     assert b"not LLVM assembly" not in library
 
@@ -155,6 +155,7 @@ def test_a_hash_mismatch_and_a_stale_lock_are_refused(sealed, project, tmp_path)
     with (folder / "probe-1.0.tar.gz").open("ab") as sdist:
         sdist.write(b"\0")
     assert "hash mismatch for probe-1.0.tar.gz" in project.run(*build, status=2).stderr
+    assert project.run("lock", "--stack", "changed").stdout.startswith("wrote")
 
     recipe = folder / "recipe.toml"
     recipe.write_text(recipe.read_text().replace("[build]", '[build]\nrequires = ["six"]'))

@@ -4,9 +4,10 @@ import tarfile
 
 import pytest
 
+from tvmbuild import storage
 from tvmbuild.dists.index import Index
-from tvmbuild.errors import BuildError, ConfigError, FetchError, InputError
-from tvmbuild.rebuild import jobs, sources
+from tvmbuild.errors import BuildError, ConfigError, FetchError, InputError, UsageError
+from tvmbuild.rebuild import checkouts, jobs, sources
 from tvmbuild.rebuild.recipes import Product, Recipe, Source
 
 FILES = {"x-1/top.txt": "one\n", "x-1/vendor/y/inner.txt": "inner\n"}
@@ -83,6 +84,8 @@ def test_a_git_commit_with_its_submodules(no_index_settings, tmp_path, monkeypat
 
     assert set(files) == {".gitmodules", "file", "sub/file"}
     assert (files["file"], files["sub/file"]) == ("pinned outer", "pinned inner")
+    (storage.cache_dir() / "git" / source.commit / "sub/file").write_text("damaged")
+    assert tree(source, tmp_path, name="again") == files
 
 
 def test_no_entry_is_written_outside_its_folder(no_index_settings, tmp_path):
@@ -116,11 +119,36 @@ def test_patches_apply_in_order_however_they_were_saved(toolchain, tmp_path):
 
 def test_a_checkout_is_known_by_its_sources_alone(tmp_path):
     (tmp_path / "a.cc").write_text("one")
-    before = sources.checkout_digest(tmp_path)
-    for name in (".git/HEAD", "build/CMakeCache.txt", ".venv/pyvenv.cfg"):
+    before = checkouts.digest(tmp_path)
+    for name in (".git/HEAD", "build/CMakeCache.txt", ".venv/pyvenv.cfg", "dist/x.whl"):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text("")
 
-    assert sources.checkout_digest(tmp_path) == before
+    assert checkouts.digest(tmp_path) == before
     (tmp_path / "a.cc").write_text("two")
-    assert sources.checkout_digest(tmp_path) != before
+    assert checkouts.digest(tmp_path) != before
+
+
+def test_a_checkout_that_changes_during_the_build_is_refused(tmp_path):
+    (checkout := tmp_path / "checkout").mkdir()
+    job = jobs.Job(
+        "x", recipe(Source(sdist="x")), "0.1.11", (), {}, {}, {}, checkouts.digest(checkout)
+    )
+    (checkout / "a.cc").write_text("late")
+
+    with pytest.raises(UsageError, match="has changed since the build began"):
+        sources.unpack(job, checkout, tmp_path / "copy", None)
+
+
+def test_wheels_are_not_written_among_the_sources(tmp_path):
+    checkouts.require_outside(tmp_path / "dist/thor", [tmp_path])
+    with pytest.raises(UsageError, match="is inside the source"):
+        checkouts.require_outside(tmp_path / "wheels", [tmp_path])
+
+
+def test_a_patch_to_a_file_with_crlf(toolchain, tmp_path):
+    (tmp_path / "file").write_bytes(b"one\r\n")
+    (tmp_path / "p").write_bytes(b"--- a/file\n+++ b/file\n@@ -1 +1 @@\n-one\r\n+two\r\n")
+    sources.apply_patches(jobs.read_texts(tmp_path, ["p"]), tmp_path, toolchain)
+
+    assert (tmp_path / "file").read_bytes() == b"two\r\n"

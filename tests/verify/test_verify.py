@@ -6,6 +6,7 @@ import pytest
 
 from tests.wheels import make_wheel
 from tvmbuild.cli import main
+from tvmbuild.errors import UsageError
 from tvmbuild.verify import running, selection, wheel_sets
 from tvmbuild.verify.selection import Scenario
 
@@ -55,7 +56,7 @@ def test_groups_follow_the_stack():
 
 def test_scenarios_follow_the_modules_and_torch_is_opt_in():
     def names(*opt_in):
-        return {scenario.name for scenario in selection.select([wheel("any", "tvm")], (), opt_in)}
+        return {scenario.name for scenario in selection.applicable([wheel("any", "tvm")], opt_in)}
 
     assert {"tvm-llvm-kernel", "tvm-then-triton", "triton-then-tvm"} <= names()
     assert names("torch") - names() == {"tvm-then-torchmetrics", "torchmetrics-then-tvm"}
@@ -92,3 +93,9 @@ def test_nothing_verified_is_never_a_pass(tmp_path, capsys, versions, options, m
 
     assert main(["verify", str(tmp_path), *options]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_pattern_must_match_something_that_will_run():
+    assert selection.matching(["a-1", "a-2", "b"], ["a-*"]) == {"a-1", "a-2"}
+    with pytest.raises(UsageError, match=r"no scenario matches 'c'.* there are a-1, b"):
+        selection.matching(["a-1", "b"], ["b", "c"])

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 from dataclasses import replace
@@ -65,6 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _stack_options.require_build_extra()
+    from tvmbuild.dists.machines import normal
     from tvmbuild.rebuild import jobs, resources, sharing
     from tvmbuild.rebuild.catalog import Catalog, host_target
     from tvmbuild.rebuild.workspace import Options
@@ -72,6 +74,8 @@ def run(args: argparse.Namespace) -> int:
     host, catalog = host_target(), Catalog(args.recipes)
     if args.jobs is not None and args.jobs < 1:
         raise UsageError("--jobs must be at least 1")
+    if len({normal(name) for name, _ in args.source}) < len(args.source):
+        raise UsageError("--source names one recipe twice")
     # Only a build that repeats every setting of the record can be expected to match it.
     shared = sharing.connect(args.remote_cache, None if args.original else args.distcc, StepLines())
     options = Options(args.jobs or resources.job_count(), not args.no_compiler_cache, None, shared)
@@ -88,7 +92,7 @@ def _checkout(argument: str) -> tuple[str, Path]:
     name, _, path = argument.partition("=")
     if not name or not path:
         raise argparse.ArgumentTypeError(f"{argument!r} is not NAME=PATH")
-    return name, Path(path).expanduser().absolute()
+    return name, Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's may raise)
 
 
 def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = False) -> Path | None:
@@ -123,19 +127,19 @@ def _reproduce(args: argparse.Namespace, options: "Options") -> int:
     plan = reproducing.plan_from(original, Catalog(args.recipes), dict(args.source))
     if args.wheel_dir and args.wheel_dir.resolve() == original.resolve().parent:
         raise UsageError(f"the rebuilt wheel would replace {original}", "choose another -w DIR")
-    storage.cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=storage.cache_dir(), prefix="from-") as scratch:
-        output = args.wheel_dir or Path(scratch, "output")
-        fresh = replace(options, work_root=Path(scratch))
-        rebuilt = _build(plan, output, fresh, quiet=not args.wheel_dir)
-        if rebuilt is None:
-            return 1
-        before, after = storage.sha256_of(original), storage.sha256_of(rebuilt)
-        if before == after:
-            print(f"identical: sha256 {after}")
-            return 0
-        print(f"not identical: sha256 {before} became {after}")
-        differences = reproducing.differences(original, rebuilt)
+    # It stays if the build fails, with the log or the refused wheel that the message names.
+    scratch = Path(tempfile.mkdtemp(dir=storage.cache_dir(), prefix="from-"))
+    output, fresh = args.wheel_dir or scratch / "output", replace(options, work_root=scratch)
+    rebuilt = _build(plan, output, fresh, quiet=not args.wheel_dir)
+    if rebuilt is None:
+        return 1
+    before, after = storage.sha256_of(original), storage.sha256_of(rebuilt)
+    differences = {} if before == after else reproducing.differences(original, rebuilt)
+    shutil.rmtree(scratch)
+    if before == after:
+        print(f"identical: sha256 {after}")
+        return 0
+    print(f"not identical: sha256 {before} became {after}")
     for member, how in differences.items():
         print(f"  {text.printable(member)}: {how}")
     if not differences:

@@ -32,5 +32,8 @@ def run(args: argparse.Namespace) -> int:
         ]
         if moved:  # last, so that a move that cannot be resolved changes nothing
             written.append(moving.write_pin(catalog, stack, moved.tvm_ffi))
+            own = catalog.stack_lock_name(stack, target)
+            for other in sorted(catalog.stack_lock_names(stack) - {own}):
+                progress.warn(f"{other} is now stale: run `tvmbuild lock` with its --target")
     print("\n".join(f"wrote {path}" for path in written if path) or "the locks are current")
     return 0

@@ -78,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
     (scenarios.write_summary if args.format == "text" else scenarios.write_json)(
         outcomes, sys.stdout
     )
+    if all(outcome.status == "skipped" for outcome in outcomes):
+        raise UsageError("every scenario was skipped, so nothing was verified")
     return int(any(outcome.status == "failed" for outcome in outcomes))
 
 

@@ -1,6 +1,7 @@
 """Find recipes, stacks, targets and their locks: in the user's folders first, then in ours."""
 
 import platform
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,11 @@ class Catalog:
     @property
     def home(self) -> Path:
         """Where locks are written: the user's first folder, if there is one."""
+        if self._folders[0].is_relative_to(Path(__file__).parents[1]):
+            raise UsageError(
+                "the locks that were installed with tvmbuild are not changed in place",
+                "make a folder for your own, and pass it to `lock` and `build` as --recipes DIR",
+            )
         return self._folders[0]
 
     def recipe_folder(self, name: str) -> Path:
@@ -55,6 +61,13 @@ class Catalog:
 
     def stack_lock_name(self, stack: str, target: str) -> str:
         return f"stacks/{self.stack_file(stack).stem}.{self._lock_stem(target)}.lock"
+
+    def stack_lock_names(self, stack: str) -> set[str]:
+        """Those that exist, for any target."""
+        stem = re.escape(self.stack_file(stack).stem)
+        paths = (path for folder in self._folders for path in folder.glob("stacks/*.lock"))
+        own = rf"{stem}\.[^.]+(\.from-[^.]+)?"
+        return {f"stacks/{path.name}" for path in paths if re.fullmatch(own, path.stem)}
 
     def target_lock_name(self, target: str) -> str:
         return f"targets/{self._lock_stem(target)}.lock"

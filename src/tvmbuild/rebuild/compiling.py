@@ -24,21 +24,30 @@ from tvmbuild.rebuild.toolchain import NATIVE
 from tvmbuild.rebuild.workspace import Workspace
 
 _BACKEND_ERRORS = (build.BuildException, build.BuildBackendException, build.FailedProcessError)
+_DRIVER = (
+    "compiling",
+    "crossing",
+    "export_lists",
+    "old_runtime",
+    "sources",
+    "toolchain",
+    "workspace",
+)
 
 
 def key(plan: Plan, job: Job) -> str:
     """Covers whatever decides the compiled wheel: the job, tvm-ffi's, and how we drive them."""
     here = Path(__file__).parent
-    modules = ("crossing", "export_lists", "old_runtime", "toolchain", "workspace")
-    driver = [*sorted(NATIVE.iterdir()), *(here / f"{name}.py" for name in modules)]
+    driver = [*sorted(NATIVE.iterdir()), *(here / f"{name}.py" for name in _DRIVER)]
     return documents.digest(job, plan.jobs[0], plan.machine, [*map(storage.sha256_of, driver)])
 
 
 def compile_wheel(
     plan: Plan, job: Job, workspace: Workspace, ffi_wheel: Path | None, progress: Progress
 ) -> Path:
-    mark, wanted = workspace.root / "prepared", key(plan, job)
-    if not mark.is_file() or mark.read_bytes() != wanted.encode():
+    # CMake remembers where its toolchain file is, so another install of tvmbuild starts over.
+    mark, wanted = workspace.root / "prepared", f"{key(plan, job)} {NATIVE}"
+    if not _is_intact(mark, wanted, workspace.source):
         # Starting over is simpler than knowing what a change invalidates; ccache makes it cheap.
         mark.unlink(missing_ok=True)
         shutil.rmtree(workspace.root, ignore_errors=True)
@@ -48,8 +57,21 @@ def compile_wheel(
             _prepare_source(plan, job, workspace, index, progress)
             _prepare_environment(job, workspace, ffi_wheel, index, progress)
         _write_settings(job, workspace)
-        mark.write_text(wanted)
+        files = [path for path in workspace.source.rglob("*") if not path.is_dir()]
+        times = {
+            str(path.relative_to(workspace.source)): path.lstat().st_mtime_ns for path in files
+        }
+        mark.write_text(json.dumps({wanted: times}))
     return _run_backend(job, workspace, progress)
+
+
+def _is_intact(mark: Path, wanted: str, source: Path) -> bool:
+    """An edit to the prepared source would be built, and recorded as the pinned source."""
+    try:
+        times = json.loads(mark.read_bytes())[wanted]
+        return all((source / name).lstat().st_mtime_ns == time for name, time in times.items())
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _prepare_source(

@@ -27,8 +27,8 @@ def pack(wheel: Path, job: Job, workspace: Workspace, progress: Progress) -> Pat
     if not tree.is_dir():
         raise BuildError(f"{job.name}: the CMake component {component} installs nothing")
     (info,) = dist_info.folders(read_wheel(wheel).members)
-    for name in (provenance.RECORD_NAME, provenance.SBOM_NAME):
-        (tree / Path(name).name).write_bytes(read_member(wheel, f"{info}/{name}"))
+    record = read_member(wheel, f"{info}/{provenance.RECORD_NAME}")
+    (tree / provenance.RECORD_NAME).write_bytes(record)
     archive = tree.with_name(f"{tree.name}.tar.gz")
     with (
         gzip.GzipFile(archive, "wb", compresslevel=6, mtime=0) as stream,
@@ -46,9 +46,10 @@ def point_to_host(plan: Plan, job: Job, wheel: Path, output: Path) -> Path:
         "# The machine that calls tvm_rpc needs the same TVM. A client with the tensor release bug",
         "# crashes any server, so building the server alone cures nothing. On that machine:",
         f"#   tvmbuild build {job.name} --stack {plan.stack} -w host",
+        "# with any --recipes and --source that this build had, and then:",
         "#   pip install --find-links host -r host-wheels.txt",
-        f"{FFI_DISTRIBUTION}=={job.ffi}+{plan.jobs[0].recipe.wheel.label}",
-        f"{name}=={version.public}+{job.recipe.wheel.label}",
+        f"{FFI_DISTRIBUTION}=={job.ffi}+{plan.jobs[0].label}",
+        f"{name}=={version.public}+{job.label}",
     ]
     with storage.whole_file(output / "host-wheels.txt") as partial:
         partial.write_text("".join(f"{line}\n" for line in lines))

@@ -67,7 +67,7 @@ def finish(
         fields = _pinned(fields, wheel.metadata.requires, job.ffi)
     for requirement in job.recipe.wheel.requires:
         fields = metadata.with_requirement(fields, requirement)
-    project, _, python, abi, _ = tagged.stem.split("-")
+    project, *_, python, abi, _ = tagged.stem.split("-")
     platform = plan.machine.target.platform_tag
     put = {
         f"{info}/METADATA": fields,
@@ -84,7 +84,7 @@ def finish(
 def _label(job: Job, machine: Machine) -> str:
     """No platform tag names a processor, so the version says when a wheel is for one."""
     own = re.findall("[a-z0-9]+", machine.name) if machine.target.cpu else []
-    return ".".join([job.recipe.wheel.label, *own])
+    return ".".join([job.label, *own])
 
 
 def _retagged(content: bytes, platform: str) -> bytes:

@@ -4,6 +4,7 @@ Its digest is the wheel's cache key, and a wheel's provenance record holds it wh
 """
 
 import hashlib
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,20 @@ from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 
-from tvmbuild import documents
+from tvmbuild import documents, storage
 from tvmbuild.dists.machines import Target, normal
 from tvmbuild.documents import Table
 from tvmbuild.errors import ConfigError, UsageError
-from tvmbuild.rebuild import locks
+from tvmbuild.rebuild import checkouts, locks
 from tvmbuild.rebuild.catalog import Catalog
-from tvmbuild.rebuild.locks import CondaPackages, FileName, StackLock, TargetLock, Wheels
+from tvmbuild.rebuild.locks import (
+    CondaPackages,
+    FileName,
+    RecipeLock,
+    StackLock,
+    TargetLock,
+    Wheels,
+)
 from tvmbuild.rebuild.recipes import FFI_RECIPE, Name, Recipe, Sha256, Stack
 
 _Lock = TypeVar("_Lock", StackLock, TargetLock)
@@ -64,6 +72,11 @@ class Job(Table, frozen=True):
     """The digest of the user's own tree, when that stands in for the source."""
     files: tuple[Patch, ...] = ()
 
+    @property
+    def label(self) -> str:
+        """The local version label, in which a checkout's wheel differs from the pinned one."""
+        return self.recipe.wheel.label + (f".src{self.checkout[:8]}" if self.checkout else "")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -95,12 +108,10 @@ def plan(
     stack_name: str,
     machine: Machine,
     wanted: Sequence[str] = (),
-    checkouts: Mapping[str, Path] | None = None,
+    sources: Mapping[str, Path] | None = None,
 ) -> Plan:
-    from tvmbuild.rebuild.sources import checkout_digest
-
     stack = catalog.stack(stack_name)
-    own = {normal(name): path for name, path in (checkouts or {}).items()}
+    own = {normal(name): path for name, path in (sources or {}).items()}
     chosen = {FFI_RECIPE, *map(normal, wanted or stack.order)}
     for name in sorted(chosen.union(own).difference(stack.order)):
         raise UsageError(
@@ -108,6 +119,9 @@ def plan(
         )
     for name in sorted(own.keys() - chosen):
         raise UsageError(f"--source names {name}, which is not among the recipes to build")
+    for checkout in own.values():
+        checkouts.require_project(checkout)
+    _require_distinct(catalog, stack)
 
     lock_name = catalog.stack_lock_name(stack_name, machine.name)
     lock = _read_lock(catalog, lock_name, StackLock)
@@ -117,6 +131,8 @@ def plan(
         inputs = locks.recipe_inputs(recipe, machine.target, stack.tvm_ffi)
         if entry is None or entry.inputs != inputs or machine.python not in entry.requires:
             raise _stale(lock_name, f"the source or requirements of {name} have changed")
+        if name not in own and archive_changed(catalog, name, entry):
+            raise _stale(lock_name, f"hash mismatch for {recipe.source.path}")
         job = Job(
             name=name,
             recipe=recipe,
@@ -125,7 +141,7 @@ def plan(
             source={} if name in own else entry.source,
             sdks=entry.sdks,
             requires=entry.requires[machine.python],
-            checkout=checkout_digest(own[name]) if name in own else None,
+            checkout=checkouts.digest(own[name]) if name in own else None,
             files=read_texts(catalog.recipe_folder(name), recipe.files),
         )
         jobs.append(job)
@@ -134,11 +150,33 @@ def plan(
     return Plan(name, machine, tuple(jobs), _together(catalog, stack), folders)
 
 
+def archive_changed(catalog: Catalog, name: str, entry: RecipeLock) -> bool:
+    """Unlike a published one, an archive in the recipe's folder changes under the same name."""
+    if (path := catalog.recipe(name).source.path) is None:
+        return False
+    archive = catalog.recipe_folder(name) / path
+    return archive.is_file() and storage.sha256_of(archive) not in entry.source.values()
+
+
 def read_texts(folder: Path, names: Sequence[str]) -> tuple[Patch, ...]:
-    texts = {name: documents.read_text(folder / name) for name in names}
+    texts = {name: _read_patch(folder / name) for name in names}
     return tuple(
         Patch(name, hashlib.sha256(text.encode()).hexdigest(), text) for name, text in texts.items()
     )
+
+
+def _read_patch(path: Path) -> str:
+    # Where the hunks' headers have no CR, any other is a part of the file that is patched.
+    text = documents.read_text(path, keep_crlf=True)
+    return text if re.search(r"^@@ [^\r\n]*\n", text, re.MULTILINE) else text.replace("\r\n", "\n")
+
+
+def _require_distinct(catalog: Catalog, stack: Stack) -> None:
+    makers: dict[str, str] = {}
+    for name in stack.order:
+        made = canonicalize_name(catalog.recipe(name).wheel.name)
+        if makers.setdefault(made, name) != name:
+            raise ConfigError(f"{makers[made]} and {name} both build {made}", "use two stacks")
 
 
 def _together(catalog: Catalog, stack: Stack) -> tuple[tuple[str, ...], ...]:

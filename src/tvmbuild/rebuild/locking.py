@@ -82,7 +82,7 @@ def lock_stack(
         for recipe in stack.order:
             entry = old.recipes.get(recipe) if old else None
             inputs = locks.recipe_inputs(catalog.recipe(recipe), target, stack.tvm_ffi)
-            if entry is None or entry.inputs != inputs:
+            if not entry or entry.inputs != inputs or jobs.archive_changed(catalog, recipe, entry):
                 progress.step(f"{recipe}: resolve the source and requirements")
                 entry = _resolve(catalog, recipe, stack.tvm_ffi, target_name, index)
             entries[recipe] = entry

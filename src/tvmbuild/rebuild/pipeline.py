@@ -1,5 +1,6 @@
 """Run a plan: build what is not in the cache, and let out only what passes the gate."""
 
+import inspect
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from packaging.utils import canonicalize_name
 
 from tvmbuild import documents, storage
 from tvmbuild.audit import Result
+from tvmbuild.dists import metadata, provenance, writer
 from tvmbuild.errors import UsageError
-from tvmbuild.rebuild import compiling, deploying, finishing, gate, toolchain
+from tvmbuild.rebuild import checkouts, compiling, deploying, finishing, gate, sbom, toolchain
 from tvmbuild.rebuild.catalog import host_target
 from tvmbuild.rebuild.jobs import Job, Plan
 from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
@@ -39,7 +41,11 @@ def build(plan: Plan, output: Path, options: Options, progress: Progress) -> Ite
                 f"cannot build in {folder}: configure scripts split paths at spaces and at :;,",
                 "set TVMBUILD_CACHE_DIR to a folder without them",
             )
-    output.mkdir(parents=True, exist_ok=True)  # to fail now, and not after an hour
+    # What can fail should fail now, and not after an hour.
+    checkouts.require_outside(output, [plan.folders[job.name] for job in plan.jobs if job.checkout])
+    for job in plan.jobs:
+        sbom.components(job, plan.jobs[0], plan.machine)
+    output.mkdir(parents=True, exist_ok=True)
 
     @cache
     def tools() -> toolchain.Toolchain:
@@ -89,8 +95,8 @@ def _make(
 
 
 def _key(plan: Plan, job: Job) -> str:
-    modules = ("deploying", "finishing", "sbom")
-    finishers = [Path(__file__).with_name(f"{name}.py") for name in modules]
+    modules = (deploying, finishing, metadata, provenance, sbom, writer)
+    finishers = [Path(inspect.getfile(module)) for module in modules]
     finish = (plan.stack, plan.together, finishing.tool_version())
     return documents.digest(compiling.key(plan, job), finish, [*map(storage.sha256_of, finishers)])
 

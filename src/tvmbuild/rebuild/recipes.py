@@ -1,13 +1,14 @@
 """The formats that people write: recipes and stacks. docs/recipes.md describes them."""
 
+import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from tvmbuild.dists.machines import normal
 from tvmbuild.documents import Table
@@ -47,6 +48,8 @@ class Source(Table, frozen=True):
             raise ValueError("a source is exactly one of `sdist`, `url`, `path` and `git`")
         if (self.git is None) != (self.commit is None):
             raise ValueError("`git` and `commit` go together")
+        if self.url is not None and not urlsplit(self.url).scheme:
+            raise ValueError(f"{self.url!r} is not a URL")
         _check_requirements([self.sdist.replace("{ffi}", "0")] if self.sdist else [])
         _check_inside(filter(None, [self.folder, self.path]))
 
@@ -137,7 +140,8 @@ class Stack(Table, frozen=True):
     together: tuple[tuple[Name, ...], ...] = ()
 
     def __post_init__(self) -> None:
-        Version(self.tvm_ffi)
+        if not re.fullmatch(r"\d+(\.\d+)+((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", self.tvm_ffi):
+            raise ValueError(f"`tvm-ffi` is {self.tvm_ffi!r}, not a version such as 0.1.11")
         known = {normal(name) for name in (FFI_RECIPE, *self.recipes)}
         for name in (name for group in self.together for name in group):
             if normal(name) not in known:

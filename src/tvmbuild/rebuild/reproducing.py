@@ -8,14 +8,14 @@ from tvmbuild.dists import provenance
 from tvmbuild.dists.machines import normal
 from tvmbuild.dists.wheel import read_wheel
 from tvmbuild.errors import ConfigError, InputError, UsageError
-from tvmbuild.rebuild import sources
+from tvmbuild.rebuild import checkouts
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.finishing import Recorded
 from tvmbuild.rebuild.jobs import Job, Plan
 
 
-def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan:
-    """`catalog` and `checkouts` supply only the sources that no hash can fetch."""
+def plan_from(wheel: Path, catalog: Catalog, own: dict[str, Path]) -> Plan:
+    """`catalog` and the user's `own` checkouts supply only the sources that no hash can fetch."""
     record = provenance.read(wheel)
     if record is None:
         raise InputError(f"{wheel.name} has no provenance record: tvmbuild did not build it")
@@ -26,8 +26,8 @@ def plan_from(wheel: Path, catalog: Catalog, checkouts: dict[str, Path]) -> Plan
     for patch in (patch for job in recorded.jobs for patch in (*job.patches, *job.files)):
         if hashlib.sha256(patch.text.encode()).hexdigest() != patch.sha256:
             raise ConfigError(f"{origin}: {patch.name} does not have its recorded hash")
-    checkouts = {normal(name): path for name, path in checkouts.items()}
-    folders = {job.name: _folder(job, catalog, checkouts) for job in recorded.jobs}
+    own = {normal(name): path for name, path in own.items()}
+    folders = {job.name: _folder(job, catalog, own) for job in recorded.jobs}
     return Plan(record.stack, recorded.machine, recorded.jobs, record.together, folders)
 
 
@@ -40,14 +40,14 @@ def differences(original: Path, rebuilt: Path) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def _folder(job: Job, catalog: Catalog, checkouts: dict[str, Path]) -> Path:
+def _folder(job: Job, catalog: Catalog, own: dict[str, Path]) -> Path:
     if job.checkout is None:
         return catalog.recipe_folder(job.name) if job.recipe.source.path else Path()
-    if job.name not in checkouts:
+    if job.name not in own:
         raise UsageError(
             f"{job.name} was built from a checkout, which the record names only by its hash",
             f"pass --source {job.name}=PATH",
         )
-    if sources.checkout_digest(checkouts[job.name]) != job.checkout:
-        raise UsageError(f"{checkouts[job.name]} is not the tree that {job.name} was built from")
-    return checkouts[job.name]
+    if checkouts.digest(own[job.name]) != job.checkout:
+        raise UsageError(f"{own[job.name]} is not the tree that {job.name} was built from")
+    return own[job.name]

@@ -36,7 +36,7 @@ class Sharing:
         return sum(worker.slots for worker in self.workers)
 
     def environment(self, state: Path, local_jobs: int) -> dict[str, str]:
-        settings = {}
+        settings: dict[str, str] = {}
         if self.remote_cache:
             # Without resharing, what was compiled before the cache was shared would stay here.
             settings |= {"CCACHE_REMOTE_STORAGE": self.remote_cache, "CCACHE_RESHARE": "1"}

@@ -6,17 +6,18 @@ import shutil
 import tempfile
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from http.client import HTTPException
 from pathlib import Path
 
 from filelock import FileLock
 from packaging.requirements import Requirement
 
-from tvmbuild import documents, processes, storage
+from tvmbuild import processes, storage
 from tvmbuild.dists import unpacking
 from tvmbuild.dists.index import Index
 from tvmbuild.errors import BuildError, ConfigError, FetchError, InputError, UsageError
+from tvmbuild.rebuild import checkouts
 from tvmbuild.rebuild.jobs import Job, Patch
 from tvmbuild.rebuild.recipes import Source
 
@@ -38,13 +39,16 @@ def pin(source: Source, ffi: str, recipe_folder: Path, index: Index) -> dict[str
 def unpack(job: Job, folder: Path, destination: Path, index: Index) -> None:
     """Make `destination` the job's tree, unpatched. `folder` is as in `Plan.folders`."""
     if job.checkout:
-        _copy_checkout(folder, destination)
+        checkouts.copy(folder, destination)
+        if checkouts.digest(destination) != job.checkout:
+            raise UsageError(f"{folder} has changed since the build began", "run it again")
         return
     source = job.recipe.source
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         root = Path(scratch) / "tree"
         if source.git and source.commit:
-            _copy_checkout(_clone(source.git, source.commit), root)
+            clone = _clone(source.git, source.commit)
+            shutil.copytree(clone, root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
         else:
             root.mkdir()
             unpacking.unpack(_archive(job, folder, index), root, source.folder)
@@ -74,36 +78,6 @@ def apply_patches(patches: Sequence[Patch], tree: Path, tools: Path) -> None:
                 f"the patch {patch.name} does not apply:\n  " + "\n  ".join(done.tail[-12:]),
                 "update the patch, or drop it from a copy of the recipe and pass --recipes DIR",
             )
-
-
-def checkout_digest(checkout: Path) -> str:
-    if not checkout.is_dir():
-        raise UsageError(f"the source folder {checkout} does not exist")
-    entries = []
-    for name in sorted(_checkout_files(checkout)):
-        path = checkout / name
-        content = str(path.readlink()) if path.is_symlink() else storage.sha256_of(path)
-        entries.append((os.fsencode(name), content, bool(path.lstat().st_mode & 0o100)))
-    return documents.digest(entries)
-
-
-def _checkout_files(checkout: Path) -> Iterator[Path]:
-    """Everything but version control and the folders that earlier builds left."""
-    for parent, folders, files in os.walk(checkout):
-        here = Path(parent)
-        if here != checkout and {"CMakeCache.txt", "pyvenv.cfg"}.intersection(files):
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
-        links = [name for name in folders if (here / name).is_symlink()]
-        yield from (here.relative_to(checkout) / name for name in files + links if name != ".git")
-
-
-def _copy_checkout(checkout: Path, destination: Path) -> None:
-    destination.mkdir()
-    for name in _checkout_files(checkout):
-        (destination / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(checkout / name, destination / name, follow_symlinks=False)
 
 
 def _archive(job: Job, recipe_folder: Path, index: Index) -> Path:
@@ -155,7 +129,8 @@ def _clone(url: str, commit: str) -> Path:
     clone = storage.cache_dir() / "git" / commit
     clone.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(clone.with_suffix(".lock")):
-        if not clone.is_dir():
+        if not (clone.is_dir() and _is_pristine(url, clone)):
+            shutil.rmtree(clone, ignore_errors=True)
             with tempfile.TemporaryDirectory(dir=clone.parent) as scratch:
                 tree = Path(scratch) / "tree"
                 _git(url, "clone", "--no-checkout", "--filter=blob:none", "--", url, tree)
@@ -166,7 +141,17 @@ def _clone(url: str, commit: str) -> Path:
     return clone
 
 
-def _git(url: str, *arguments: str | Path) -> None:
+def _is_pristine(url: str, clone: Path) -> bool:
+    place = ("--git-dir", clone / ".git", "--work-tree", clone)
+    try:
+        return not _git(
+            url, *place, "status", "--porcelain", "--ignored", "--ignore-submodules=none"
+        )
+    except FetchError:
+        return False
+
+
+def _git(url: str, *arguments: str | Path) -> tuple[str, ...]:
     if not shutil.which("git"):
         raise UsageError(f"cannot clone {url}: git is not installed")
     # The user's git settings give access; their line-ending settings must not change the tree.
@@ -174,3 +159,4 @@ def _git(url: str, *arguments: str | Path) -> None:
     done = processes.run(command, env={**os.environ, "GIT_TERMINAL_PROMPT": "0"})
     if done.status:
         raise FetchError(f"cannot clone {url}: " + " ".join(done.tail[-3:]))
+    return done.tail

@@ -23,7 +23,9 @@ def verify(
 ) -> Iterator[Outcome]:
     """Yield each scenario's outcome. Wheels that cannot share a process are installed apart."""
     groups = wheel_sets.groups(wheel_sets.collect(targets))
-    chosen = [selection.select(group, only, opt_in) for group in groups]
+    offered = [selection.applicable(group, opt_in) for group in groups]
+    names = selection.matching({each.name: None for some in offered for each in some}, only)
+    chosen = [[each for each in some if each.name in names] for some in offered]
     if not any(chosen):
         raise UsageError("no scenario applies to these wheels, so nothing can be verified")
     # In the cache, where uv can link files instead of copying them.

@@ -75,7 +75,7 @@ class Deployment:
         self, targets: Sequence[Path], tools: Tools, board: Board, host: Host, timeout: float
     ) -> None:
         self._tools, self._board, self._host, self._timeout = tools, board, host, timeout
-        folders = [target for target in targets if target.is_dir()]
+        folders = {(target if target.is_dir() else target.parent).resolve() for target in targets}
         self._archives = sorted(path for f in folders for path in f.glob("tvm-deploy-*.tar.gz"))
         if self._archives[1:]:
             names = " and ".join(path.name for path in self._archives)

@@ -1,6 +1,5 @@
 """Verify wheels and a deploy archive on the machine that they were built for."""
 
-import fnmatch
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,12 +9,11 @@ from pathlib import Path
 
 from tvmbuild import storage
 from tvmbuild.dists import venvs
-from tvmbuild.errors import UsageError
 from tvmbuild.verify import boards, deployment, running, wheel_sets
 from tvmbuild.verify.boards import Board
 from tvmbuild.verify.deployment import Tools
 from tvmbuild.verify.running import Outcome
-from tvmbuild.verify.selection import PROGRAMS
+from tvmbuild.verify.selection import PROGRAMS, matching
 from tvmbuild.verify.wheel_sets import Wheel
 
 # Gigabytes that no scenario here imports.
@@ -56,11 +54,9 @@ def verify_on_target(
         if any("tvm" in wheel.modules for group in groups for wheel in group):
             host = deployment.Host(host_wheels, host_python, scratch, announce)
             checks |= deployment.Deployment(targets, tools, board, host, timeout).checks()
-        for pattern in only:
-            if not fnmatch.filter(checks, pattern):
-                raise UsageError(f"no scenario matches {pattern!r}; there are {', '.join(checks)}")
+        chosen = matching(checks, only)
         for name, check in checks.items():
-            if not only or any(fnmatch.fnmatchcase(name, pattern) for pattern in only):
+            if name in chosen:
                 announce(f"run {name}")
                 yield check()
 

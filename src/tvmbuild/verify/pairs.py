@@ -3,29 +3,22 @@
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from tvmbuild import documents, storage
+from tvmbuild import storage
 from tvmbuild.abi.records import PROJECT
 from tvmbuild.abi.verdicts import Verdict
 from tvmbuild.dists import venvs
 from tvmbuild.dists.index import Index
-from tvmbuild.documents import Table
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.verify import running, wheel_sets
 from tvmbuild.verify.running import Outcome
-from tvmbuild.verify.selection import PROGRAMS, Scenario
+from tvmbuild.verify.selection import Scenario, listed_in
 
 Measured = Mapping[str, Outcome]
 """By tvm-ffi release."""
-
-
-class _Listing(Table, frozen=True):
-    schema: Literal[1]
-    scenario: tuple[Scenario, ...]
 
 
 def contradicts(verdict: Verdict, outcome: Outcome) -> bool:
@@ -87,7 +80,7 @@ def measure(
 
 
 def _scenario_for(wheel: wheel_sets.Wheel) -> Scenario:
-    for scenario in documents.load(PROGRAMS / "pairs.toml", _Listing).scenario:
+    for scenario in listed_in("pairs.toml"):
         if wheel.modules.issuperset(scenario.needs):
             return scenario
     if not wheel.modules:

@@ -32,28 +32,34 @@ class _Listing(Table, frozen=True):
     scenario: tuple[Scenario, ...]
 
 
-def select(
-    wheels: Sequence[Wheel], only: Collection[str], opt_in: Collection[str]
-) -> list[Scenario]:
-    listed = documents.load(PROGRAMS / "scenarios.toml", _Listing).scenario
+def listed_in(name: str) -> tuple[Scenario, ...]:
+    return documents.load(PROGRAMS / name, _Listing).scenario
+
+
+def applicable(wheels: Sequence[Wheel], opt_in: Collection[str]) -> list[Scenario]:
+    listed = listed_in("scenarios.toml")
     offered = sorted({scenario.opt_in for scenario in listed if scenario.opt_in})
     for name in set(opt_in).difference(offered):
         raise UsageError(f"there is no opt-in named {name!r}; there is {', '.join(offered)}")
     present = {module for wheel in wheels for module in wheel.modules}
-    scenarios = list(_expand(listed, present))
-    for pattern in only:
-        if not fnmatch.filter([scenario.name for scenario in scenarios], pattern) and not (
-            fnmatch.filter([scenario.name for scenario in listed], pattern)
-        ):
-            names = ", ".join(scenario.name for scenario in scenarios)
-            raise UsageError(f"no scenario matches {pattern!r}; there are {names}")
     return [
         scenario
-        for scenario in scenarios
-        if present.issuperset(scenario.needs)
-        and scenario.opt_in in (None, *opt_in)
-        and (not only or any(fnmatch.fnmatchcase(scenario.name, pattern) for pattern in only))
+        for scenario in _expand(listed, present)
+        if present.issuperset(scenario.needs) and scenario.opt_in in (None, *opt_in)
     ]
+
+
+def matching(names: Collection[str], patterns: Collection[str]) -> set[str]:
+    """All the names, if there is no pattern. A pattern that matches none is a mistake."""
+    chosen: set[str] = set()
+    for pattern in patterns:
+        if not (found := fnmatch.filter(names, pattern)):
+            raise UsageError(
+                f"no scenario matches {pattern!r}; for these wheels and options there are "
+                f"{', '.join(names) or 'none'}"
+            )
+        chosen.update(found)
+    return chosen or set(names)
 
 
 def _expand(listed: Sequence[Scenario], present: set[str]) -> Iterator[Scenario]:
