@@ -52,7 +52,7 @@ class Toolchain:
             return ()
         root = self.system / _conda_triple(self.machine) / "sysroot"
         return (
-            str(self.tools / "bin" / f"qemu-{self.machine.target.arch}"),
+            str(self.tools / "bin" / f"qemu-execve-{self.machine.target.arch}"),
             *("-cpu", _EMULATED_CPUS.get(self.machine.target.arch, "max")),
             *("-L", str(root), "-E", f"LD_LIBRARY_PATH={root}/lib64:{self.system}/lib"),
         )
