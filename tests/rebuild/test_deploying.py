@@ -5,6 +5,7 @@ import os
 import pwd
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -33,8 +34,9 @@ def buggy_client(tmp_path_factory):
 @pytest.fixture
 def board(tmp_path, monkeypatch):
     """An sshd on loopback, which knows one key and is known by its own."""
-    if os.getuid() == 0 and "sshd" not in {user.pw_name for user in pwd.getpwall()}:
-        pytest.skip("as root, sshd needs an account named sshd")
+    separates = "sshd" in {user.pw_name for user in pwd.getpwall()} and Path("/var/empty").is_dir()
+    if os.getuid() == 0 and not separates:
+        pytest.skip("as root, sshd needs the account sshd and the folder /var/empty")
     programs, port = servers.programs(tmp_path / "openssh", "openssh"), servers.free_port()
     for key in ("host", "user"):
         generate = [programs / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key]

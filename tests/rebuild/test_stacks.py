@@ -44,6 +44,19 @@ LEFT_OUT = {
         "test_rpc_remote_module",
         "test_rpc_return_remote_object",
     ),
+    # They compile for whichever GPU is present.
+    "tilelang": (
+        "test_valid_loop",
+        "nested_loop_checker.py",
+        "test_parallel_local_index_rejected",
+        "test_parallel_independent_local_index_allowed",
+        "test_layout_infer_compiles_and_runs",
+        "choose_smallest_replication",
+        "test_reject_fragment_write_from_non_owner_threads",
+        "test_scalar_reduce_accumulator_owner_layout",
+    ),
+    # It tests torch's compiler.
+    "xgrammar": ("torch_compile",),
 }
 
 
@@ -57,17 +70,22 @@ def test_a_stack_passes_audit_and_verify(stack):
 
 
 def test_published_tilelang_fails_where_the_rebuilt_one_passes(tmp_path):
+    # xgrammar 0.2.9 no longer exports the inline code through which the two crash.
     with Index() as index:
-        for pin in ("tilelang==0.1.9", "xgrammar==0.2.9", "apache-tvm-ffi==0.1.11"):
+        for pin in ("tilelang==0.1.9", "xgrammar==0.2.3", "apache-tvm-ffi==0.1.11"):
             wheel = index.best_wheel(pin)
             shutil.copy(index.fetch(wheel.project, wheel.filename), tmp_path)
     names = ("tilelang-error", "tilelang-then-xgrammar", "tilelang-rpc-release", "tilelang-gemm")
-    outcomes = verified(
-        tmp_path, "--with", TORCH, *(f"--scenario={name}" for name in names), status=1
-    )
+    options = ("--with", TORCH, *(f"--scenario={name}" for name in names))
+    outcomes = verified(tmp_path, *options, status=1)
 
     assert [outcomes[name]["signal"] for name in names[:2]] == ["SIGSEGV", "SIGSEGV"]
     assert [outcomes[name]["status"] for name in names[2:]] == ["failed", "passed"]
+
+    (rebuilt,) = built("--stack", "tilelang-0.1.9").glob("tilelang-*.whl")
+    others = [*tmp_path.glob("xgrammar-*.whl"), *tmp_path.glob("apache_tvm_ffi-*.whl")]
+    outcomes = verified(rebuilt, *others, *options)
+    assert [outcomes[name]["status"] for name in names] == ["passed"] * 4
 
 
 def test_tvm_holds_llvm_and_exports_none_of_it(tmp_path):
@@ -120,11 +138,11 @@ def test_upstream_tests_pass_on_the_installed_wheel(recipe, tmp_path):
     if recipe == "tvm":
         (tests / "conftest.py").write_text('pytest_plugins = ["tvm.testing.plugin"]\n')
     python = venvs.create(tmp_path / "env", sys.executable)
-    extras = ["pytest"] if recipe == "tvm" else ["pytest", TORCH]
+    extras = ["pytest"] if recipe == "tvm" else ["pytest", "pytest-run-parallel", TORCH]
     venvs.install(python, [*built(recipe).glob("*.whl"), *extras])
     report = tmp_path / "report.xml"
     options = ["-q", "-m", "not hf_token_required", f"--junitxml={report}"]
-    options += ["-k", " and ".join(f"not {name}" for name in LEFT_OUT.get(recipe, ()))]
+    options += ["-k", " and ".join(f"not {name}" for name in LEFT_OUT[recipe])]
     env = {**os.environ, "TVM_TEST_TARGETS": "llvm", "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"}
     done = subprocess.run(
         [python, "-m", "pytest", *options, *selection.split()], cwd=tests, env=env
