@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-j", "--jobs", type=int, metavar="N", help="compilers at once (default: what fits)"
     )
-    parser.add_argument("--no-compiler-cache", action="store_true", help="compile without ccache")
+    parser.add_argument("--no-compiler-cache", action="store_true", help="compile everything anew")
     parser.add_argument(
         "--remote-cache",
         default=os.environ.get("TVMBUILD_REMOTE_CACHE"),
@@ -77,7 +77,9 @@ def run(args: argparse.Namespace) -> int:
     if len({normal(name) for name, _ in args.source}) < len(args.source):
         raise UsageError("--source names one recipe twice")
     # Only a build that repeats every setting of the record can be expected to match it.
-    shared = sharing.connect(args.remote_cache, None if args.original else args.distcc, StepLines())
+    workers = None if args.original else args.distcc
+    remote_cache = None if args.no_compiler_cache else args.remote_cache
+    shared = sharing.connect(remote_cache, workers, StepLines())
     options = Options(args.jobs or resources.job_count(), not args.no_compiler_cache, None, shared)
     if args.original:
         return _reproduce(args, options)

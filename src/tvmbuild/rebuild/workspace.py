@@ -160,4 +160,8 @@ class Workspace:
             "CCACHE_PCH_EXTSUM": "1",
             "CCACHE_STATSLOG": str(self.logs / "ccache.log"),
         }
-        return settings if self.options.compiler_cache else settings | {"CCACHE_DISABLE": "1"}
+        if not self.options.compiler_cache:
+            # ccache still makes the paths relative. Without that, a project's own prefix maps would
+            # match where they otherwise do not, and the bytes would differ.
+            settings |= {"CCACHE_DIR": str(self.root / "tmp" / "ccache"), "CCACHE_RECACHE": "1"}
+        return settings
