@@ -141,11 +141,14 @@ def cubin(gpu: str, cubin: str) -> None:
     import tvm_ffi
 
     files = importlib.metadata.files("nvidia-cuda-nvrtc") or []
-    (library,) = [file for file in files if file.name == "libnvrtc.so.13"]
-    nvrtc = ctypes.CDLL(str(library.locate()))
+    paths = {file.name: str(file.locate()) for file in files}
+    # NVRTC opens this by its bare name, and has no run path.
+    ctypes.CDLL(paths["libnvrtc-builtins.so.13.0"])
+    nvrtc = ctypes.CDLL(paths["libnvrtc.so.13"])
 
     def compile_source(source: str) -> bytes:
         program, size = ctypes.c_void_p(), ctypes.c_size_t()
+        source = source.replace("#include <cuda.h>", "")  # the driver's API, which no kernel calls
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
         options = (ctypes.c_char_p * 1)(f"--gpu-architecture={gpu}".encode())
         failed = nvrtc.nvrtcCompileProgram(program, 1, options)
