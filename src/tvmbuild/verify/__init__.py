@@ -1,14 +1,13 @@
 """Install wheels in a throwaway environment and run the scenarios known to crash them."""
 
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from tvmbuild import storage
 from tvmbuild.dists import venvs
 from tvmbuild.errors import UsageError
 from tvmbuild.verify import running, selection, wheel_sets
 from tvmbuild.verify.running import Outcome
+from tvmbuild.verify.scratch import scratch_folder
 
 
 def verify(
@@ -28,16 +27,13 @@ def verify(
     chosen = [[each for each in some if each.name in names] for some in offered]
     if not any(chosen):
         raise UsageError("no scenario applies to these wheels, so nothing can be verified")
-    # In the cache, where uv can link files instead of copying them.
-    parent = storage.cache_dir() / "verify"
-    parent.mkdir(parents=True, exist_ok=True)
     for group, scenarios in zip(groups, chosen, strict=True):
         if not scenarios:
             continue
         label = " + ".join(wheel.name for wheel in group)
-        with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        with scratch_folder() as scratch:
             announce(f"install {label}")
-            interpreter = venvs.create(Path(scratch) / "env", python)
+            interpreter = venvs.create(scratch / "env", python)
             neighbours = sorted({item for scenario in scenarios for item in scenario.installs})
             wheels = [wheel.path for wheel in group]
             # A scenario's exact neighbour wins over, say, the triton that torch asks for.

@@ -1,18 +1,17 @@
 """Verify wheels and a deploy archive on the machine that they were built for."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 
-from tvmbuild import storage
 from tvmbuild.dists import venvs
 from tvmbuild.verify import boards, deployment, running, wheel_sets
 from tvmbuild.verify.boards import Board
 from tvmbuild.verify.deployment import Tools
 from tvmbuild.verify.running import Outcome
+from tvmbuild.verify.scratch import scratch_folder
 from tvmbuild.verify.selection import PROGRAMS, matching
 from tvmbuild.verify.wheel_sets import Wheel
 
@@ -43,10 +42,8 @@ def verify_on_target(
     announce: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Outcome]:
     groups = wheel_sets.groups(wheel_sets.collect(targets))
-    parent = storage.cache_dir() / "verify"
-    parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+        scratch = stack.enter_context(scratch_folder())
         board: Board = boards.Here(str(tools.python), tools.emulator, scratch)
         if ssh:
             board = stack.enter_context(boards.over_ssh(ssh, tools.target, tools.python_version))

@@ -1,13 +1,11 @@
 """Run one wheel on several tvm-ffi releases, to measure what `compat` predicts."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from tvmbuild import storage
 from tvmbuild.abi.records import PROJECT
 from tvmbuild.abi.verdicts import Verdict
 from tvmbuild.dists import venvs
@@ -15,6 +13,7 @@ from tvmbuild.dists.index import Index
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.verify import running, wheel_sets
 from tvmbuild.verify.running import Outcome
+from tvmbuild.verify.scratch import scratch_folder
 from tvmbuild.verify.selection import Scenario, listed_in
 
 Measured = Mapping[str, Outcome]
@@ -64,12 +63,9 @@ def measure(
     """One environment serves every release: only tvm-ffi is swapped, so bytecode stays compiled."""
     (subject,) = wheel_sets.collect([wheel])
     scenario = _scenario_for(subject)
-    # In the cache, where uv can link files instead of copying them.
-    parent = storage.cache_dir() / "verify"
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+    with scratch_folder() as scratch:
         announce(f"install {wheel.name}")
-        interpreter = venvs.create(Path(scratch) / "env", python)
+        interpreter = venvs.create(scratch / "env", python)
         # The override lets a wheel install whose own range is the very thing that is wrong.
         venvs.install(interpreter, [subject.path, PROJECT, *requirements], overrides=[PROJECT])
         for version, ffi_wheel in ffi_wheels.items():
