@@ -71,6 +71,20 @@ def load(path: Path, shape: type[_T], schema: int = 1) -> _T:
     return convert(data, shape, str(path))
 
 
+def encode_record(record: Table) -> bytes:
+    """A JSON file for a wheel's `.dist-info`. The same record always gives the same bytes."""
+    return msgspec.json.format(msgspec.json.encode(record, order="sorted")) + b"\n"
+
+
+def decode_record(content: bytes, shape: type[_T], origin: str, remedy: str | None = None) -> _T:
+    try:
+        data = msgspec.json.decode(content, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ConfigError(f"{origin} is not a JSON object: {error}", remedy) from None
+    check_schema(data, 1, origin)
+    return convert(data, shape, origin)
+
+
 def check_schema(data: dict[str, Any], newest: int, origin: str) -> None:
     found = data.get("schema")
     if found is None:

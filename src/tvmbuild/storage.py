@@ -20,12 +20,17 @@ _TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is tvmb
 _held: set[Path] = set()
 
 
+def expanded(path: str) -> Path:
+    """With `~` as a shell would have it. `Path.expanduser` raises for a user that is unknown."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_location() -> Path:
     """Where the cache is, or would be. To use it, call `cache_dir`."""
     chosen = os.environ.get("TVMBUILD_CACHE_DIR")
     if not chosen:
         return platformdirs.user_cache_path("tvmbuild")
-    return Path(os.path.realpath(os.path.expanduser(chosen)))  # noqa: PTH111 (Path's may raise)
+    return Path(os.path.realpath(expanded(chosen)))
 
 
 def cache_dir(*, hold: bool = True) -> Path:

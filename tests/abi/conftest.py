@@ -6,7 +6,7 @@ import pytest
 
 from tests.compiling import SOURCES
 from tests.wheels import make_wheel
-from tvmbuild.abi.records import PROJECT
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.abi.survey import survey
 from tvmbuild.dists.index import Index
 
@@ -18,8 +18,8 @@ def ffi_wheel():
 
         @cache
         def of(version):
-            file = index.best_wheel(f"{PROJECT}=={version}")
-            return index.fetch(PROJECT, file.filename, file.sha256)
+            file = index.best_wheel(f"{FFI_DISTRIBUTION}=={version}")
+            return index.fetch(FFI_DISTRIBUTION, file.filename, file.sha256)
 
         yield of
 

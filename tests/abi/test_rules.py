@@ -1,5 +1,6 @@
 import pytest
 
+from tvmbuild import documents
 from tvmbuild.audit import audit
 from tvmbuild.dists import provenance
 
@@ -71,7 +72,7 @@ def test_headers_must_be_the_recipes_pin(wheel, headers, errors):
         contains={},
         build={},
     )
-    members = {f"demo-1.0.dist-info/{provenance.RECORD_NAME}": provenance.encode(record)}
+    members = {f"demo-1.0.dist-info/{provenance.RECORD_NAME}": documents.encode_record(record)}
 
     findings = found(wheel(headers, "==0.1.11", members), "ffi-drift")
 

@@ -88,6 +88,12 @@ def test_find_links_without_an_index(no_index_settings, tmp_path):
         assert index.fetch("demo", wheel.name).read_bytes() == wheel.read_bytes()
 
 
+def test_find_links_in_the_home_of_an_unknown_user(no_index_settings):
+    settings = IndexSettings(no_index=True, find_links=("~no-such-user/wheels",))
+    with Index(settings) as index, pytest.raises(FetchError, match="no project named demo"):
+        index.files("demo")
+
+
 def test_settings_of_pip_and_uv_are_merged(no_index_settings, tmp_path, monkeypatch):
     pip, uv = tmp_path / "pip.conf", tmp_path / "uv.toml"
     pip.write_text(

@@ -12,6 +12,7 @@ import zipfile
 import pytest
 
 from tests.wheels import MANYLINUX, make_wheel
+from tvmbuild import documents
 from tvmbuild.audit import audit
 from tvmbuild.cli import main
 from tvmbuild.dists import provenance
@@ -109,7 +110,9 @@ def test_steps_done_apart_are_both_recorded(run, with_llvm, tmp_path):
 
 
 def test_the_provenance_of_the_original_is_not_claimed(run, with_llvm, tmp_path):
-    record = provenance.encode(provenance.Provenance(1, "tvmbuild", "x", "0.1.11", (), {}, {}, {}))
+    record = documents.encode_record(
+        provenance.Provenance(1, "tvmbuild", "x", "0.1.11", (), {}, {}, {})
+    )
     claims = {provenance.RECORD_NAME: record, provenance.SBOM_NAME: b"{}"}
     members = {f"demo-1.0.dist-info/{name}": content for name, content in claims.items()}
     wheel = make_wheel(tmp_path, {"lib1.so": with_llvm(1), **members})

@@ -1,1 +1,3 @@
 """What each tvm-ffi release offers, which headers built a binary, and the verdict on a pair."""
+
+FFI_DISTRIBUTION = "apache-tvm-ffi"

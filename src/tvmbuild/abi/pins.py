@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tvmbuild.abi.records import PROJECT, Release
+from tvmbuild.abi import FFI_DISTRIBUTION
+from tvmbuild.abi.records import Release
 from tvmbuild.dists.distribution import Metadata
 
 _PYTHONS = [f"3.{minor}" for minor in range(8, 20)]
@@ -48,7 +48,7 @@ def declared_by(metadata: Metadata | None) -> Declared:
     """What Requires-Dist asks for where the wheel installs; failing that, what its extras do."""
     if metadata is None:
         return Declared()
-    lines = [line for line in metadata.requires if canonicalize_name(line.name) == PROJECT]
+    lines = metadata.requires_on(FFI_DISTRIBUTION)
     found: dict[SpecifierSet, None] = {}
     for environment in _environments(metadata) if lines else ():
         if applying := [line.specifier for line in lines if _applies(line, environment)]:

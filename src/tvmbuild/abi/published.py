@@ -6,8 +6,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from tvmbuild.abi import recording
-from tvmbuild.abi.records import PROJECT, Release
+from tvmbuild.abi import FFI_DISTRIBUTION, recording
+from tvmbuild.abi.records import Release
 from tvmbuild.dists.index import Index, IndexFile
 from tvmbuild.dists.wheel import read_wheel
 
@@ -18,7 +18,9 @@ def wheels_by_release(index: Index) -> dict[Version, list[IndexFile]]:
     """Oldest release first, with one wheel for each platform; Linux x86-64 leads."""
     chosen: dict[Version, dict[tuple[bool, int, str], IndexFile]] = defaultdict(dict)
     # A platform's wheels all export the same names. Sorting makes the choice repeatable.
-    for file in sorted(index.files(PROJECT), key=lambda f: (f.version, _rank(f), f.filename)):
+    for file in sorted(
+        index.files(FFI_DISTRIBUTION), key=lambda f: (f.version, _rank(f), f.filename)
+    ):
         if file.is_wheel:
             platform = min(tag.platform for tag in file.tags)
             system = "linux" if platform.startswith("manylinux") else platform.partition("_")[0]
@@ -29,7 +31,9 @@ def wheels_by_release(index: Index) -> dict[Version, list[IndexFile]]:
 
 
 def record(index: Index, files: Sequence[IndexFile], compiler: Path) -> Release:
-    wheels = [read_wheel(index.fetch(PROJECT, file.filename, file.sha256)) for file in files]
+    wheels = [
+        read_wheel(index.fetch(FFI_DISTRIBUTION, file.filename, file.sha256)) for file in files
+    ]
     return recording.record(wheels, compiler, yanked=all(file.yanked for file in files))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from tvmbuild import storage
-from tvmbuild.abi import headers, layouts, members, python_api, records, symbols
+from tvmbuild.abi import FFI_DISTRIBUTION, headers, layouts, members, python_api, records, symbols
 from tvmbuild.abi.records import Layout, Release, Symbols
 from tvmbuild.dists.distribution import Distribution, Native
 from tvmbuild.errors import InputError
@@ -16,7 +16,7 @@ _TEXT = (".h", ".py", ".pyi", ".pxi", ".pyx")
 
 
 def is_runtime(distribution: Distribution) -> bool:
-    return distribution.metadata is not None and distribution.metadata.name == records.PROJECT
+    return distribution.metadata is not None and distribution.metadata.name == FFI_DISTRIBUTION
 
 
 def release_of(runtime: Distribution) -> Release:

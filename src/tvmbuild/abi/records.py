@@ -11,7 +11,6 @@ from tvmbuild import storage
 from tvmbuild.binary import Binary
 from tvmbuild.errors import ConfigError
 
-PROJECT = "apache-tvm-ffi"
 SCHEMA = 1
 FOLDER = Path(__file__).parent / "data" / "releases"
 

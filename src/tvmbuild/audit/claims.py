@@ -6,8 +6,8 @@ The record's tvm-ffi pin is checked against the compiled-in headers by `ffi-drif
 from collections.abc import Iterator
 
 import msgspec
-from packaging.utils import canonicalize_name
 
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.dists import dist_info, provenance
 from tvmbuild.dists.archive import Archive
 from tvmbuild.dists.distribution import Defect, Distribution
@@ -15,7 +15,6 @@ from tvmbuild.dists.provenance import Provenance
 from tvmbuild.dists.wheel import read_member
 from tvmbuild.errors import ConfigError
 
-_FFI = "apache-tvm-ffi"
 # LLVM's fatal error handler, which every part of LLVM links and no export list or strip removes.
 _LLVM_MARK = b"LLVM ERROR: "
 _TVM_MARK = "TVMBackendAllocWorkspace"
@@ -46,8 +45,8 @@ def contradictions(wheel: Distribution) -> Iterator[Defect]:
     actual = {native.member: wheel.members[native.member].digest for native in wheel.natives}
     if changed := sorted({name for name, _ in actual.items() ^ record.binaries.items()}):
         yield Defect("binaries are not those that the provenance record lists", tuple(changed))
-    pins = {str(r.specifier) for r in wheel.metadata.requires if canonicalize_name(r.name) == _FFI}
-    if wheel.metadata.name != _FFI and pins != {f"=={record.tvm_ffi}"}:
+    pins = {str(line.specifier) for line in wheel.metadata.requires_on(FFI_DISTRIBUTION)}
+    if wheel.metadata.name != FFI_DISTRIBUTION and pins != {f"=={record.tvm_ffi}"}:
         yield Defect(f"Requires-Dist does not pin the recorded tvm-ffi, {record.tvm_ffi}")
     yield from _sbom(wheel, f"{folders[0]}/{provenance.SBOM_NAME}", record)
     yield from _contents(wheel, record)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from tvmbuild.abi import recording, records
+from tvmbuild.abi import FFI_DISTRIBUTION, recording, records
 from tvmbuild.audit import pip_commands
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.loader import Library, Members
@@ -102,7 +102,7 @@ def _second_ffi(members: Members) -> Iterator[_Duplicate]:
                 f"both define tvm-ffi's C API ({counted(len(shared), 'function')})",
                 "A process can have one tvm-ffi. Each copy has its own tables of types and "
                 "functions, so an object made by one has the wrong type in the other.",
-                f"link {other.subject} to the libtvm_ffi of {records.PROJECT}, and bundle no copy",
+                f"link {other.subject} to the libtvm_ffi of {FFI_DISTRIBUTION}, and bundle no copy",
                 sorted(shared),
             )
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.dists.distribution import Native
 
+HARMLESS_ON_WINDOWS = "Windows binds each import to a named DLL, so these cannot collide."
+
 _HIDE = {
     "elf": "link with -Wl,--version-script=FILE, where FILE is '{ global: YOUR_API; local: *; };'",
     "macho": "link with -Wl,-exported_symbols_list,FILE, where FILE lists only your own API",

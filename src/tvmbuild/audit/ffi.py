@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from tvmbuild.abi import consumers, fingerprints, records
+from tvmbuild.abi import FFI_DISTRIBUTION, consumers, fingerprints, records
 from tvmbuild.abi.compatibility import Compatibility, common_pin, conflict
-from tvmbuild.abi.records import PROJECT, Release
+from tvmbuild.abi.records import Release
 from tvmbuild.abi.verdicts import Verdict, judge
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.subject import Subject
@@ -32,7 +32,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
                 "ffi-range",
                 Severity.ERROR,
                 member,
-                f"{member} needs tvm-ffi, and Requires-Dist does not name {PROJECT}",
+                f"{member} needs tvm-ffi, and Requires-Dist does not name {FFI_DISTRIBUTION}",
                 detail="An installer will bring no tvm-ffi, or the one that another package wants.",
                 fix=_pin(row, row.recommended),
                 repairable=can_pin,
@@ -133,13 +133,14 @@ def _runtime_for(subject: Subject, row: Compatibility) -> str:
     """A tvm-ffi that mends one package must not break the others in its process."""
     rows = {s: s.compatibility for s in subject.company if s.compatibility} or {subject: row}
     if pin := common_pin(list(rows.values())):
-        return f"pip install {shlex.quote(PROJECT + pin)}"
+        return f"pip install {shlex.quote(FFI_DISTRIBUTION + pin)}"
     if row.recommended is None:
         return _REBUILD
     clashing = conflict(list(rows.values()))
     names = [str(s) for s, own in rows.items() if any(own is other for other in clashing)]
+    requirement = shlex.quote(FFI_DISTRIBUTION + row.recommended)
     return (
-        f"pip install {shlex.quote(PROJECT + row.recommended)}  # in an environment of its own: "
+        f"pip install {requirement}  # in an environment of its own: "
         f"no release suits {' and '.join(names)}"
     )
 
@@ -215,7 +216,7 @@ def _pin(row: Compatibility, specifier: str | None) -> str:
         broken = row.admitted(Verdict.BROKEN)
         ruled_out = f", or at least exclude {_listed(broken)}" if broken else ""
         return f"no release is known to suit it: {_REBUILD}{ruled_out}"
-    requirement = PROJECT + specifier
+    requirement = FFI_DISTRIBUTION + specifier
     return f"declare {requirement}; to use it as it is, pip install {shlex.quote(requirement)}"
 
 

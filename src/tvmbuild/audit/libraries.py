@@ -11,6 +11,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.audit import host, outside, search_path
 from tvmbuild.audit.exports import is_shared_llvm
 from tvmbuild.audit.findings import Finding, Severity
@@ -25,7 +26,6 @@ _HOSTS = {
 }
 _MACHINES = {("macho", "aarch64"): "arm64", ("pe", "aarch64"): "ARM64", ("pe", "x86_64"): "AMD64"}
 _GRAFTERS = {"elf": "auditwheel repair", "macho": "delocate-wheel", "pe": "delvewheel repair"}
-_DEVICES = {"cuda", "amdgpu", "bpf", "hexagon", "qdsp6"}
 
 
 class _Problem(NamedTuple):
@@ -96,8 +96,8 @@ def _as_installed(
     is_there = any(_copy_in(other, name, native.binary) for other in subject.neighbours)
     if not is_there and (project := next(absent, None)):
         metadata = subject.distribution.metadata
-        lines = metadata.requires if metadata else ()
-        wanted = next((r.specifier for r in lines if canonicalize_name(r.name) == project), "")
+        lines = metadata.requires_on(project) if metadata else []
+        wanted = lines[0].specifier if lines else ""
         problem = _Problem(
             Severity.ERROR,
             f"comes with {project}, which is not installed",
@@ -125,7 +125,7 @@ def _for_this_platform(distribution: Distribution, platforms: set[str]) -> list[
             return "linux" in platform and platform.endswith(binary.arch)
         return platform.startswith("macosx" if binary.format == "macho" else "win")
 
-    natives = [native for native in distribution.loadable() if native.binary.arch not in _DEVICES]
+    natives = [native for native in distribution.loadable() if not native.binary.is_device_code]
     return [n for n in natives if any(fits(n.binary, tag) for tag in platforms)] or natives
 
 
@@ -204,11 +204,11 @@ def _absent(subject: Subject, user: Binary, name: str, searched: list[str]) -> _
             "The binary loads only where the user has installed that toolkit.",
             "add the package that supplies it to Requires-Dist, or load the binary only on demand",
         )
-    is_ffi = outside.supplies("apache-tvm-ffi", name)
+    is_ffi = outside.supplies(FFI_DISTRIBUTION, name)
     # A shared LLVM would crash its neighbours from inside the wheel just as well.
     bundle = user.format != "pe" and not is_ffi and not is_shared_llvm(name)
     if is_ffi:
-        fix = "add apache-tvm-ffi to Requires-Dist; never bundle a second copy"
+        fix = f"add {FFI_DISTRIBUTION} to Requires-Dist; never bundle a second copy"
     else:
         fix = (
             f"bundle it ({_GRAFTERS[user.format]}), link it statically, or add the package that "

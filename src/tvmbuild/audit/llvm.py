@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from tvmbuild.audit.exports import (
+    HARMLESS_ON_WINDOWS,
     hiding_advice,
     is_shared_llvm,
     most_telling_first,
@@ -42,7 +43,7 @@ def exports(subject: Subject) -> Iterator[Finding]:
         few = len(symbols) <= FEW and all(symbol.binding != "global" for symbol in symbols)
         if native.binary.format == "pe":
             severity = Severity.NOTE
-            detail = "Windows binds each import to a named DLL, so these cannot collide."
+            detail = HARMLESS_ON_WINDOWS
         elif few:
             severity = Severity.WARNING
             detail = (

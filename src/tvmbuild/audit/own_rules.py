@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tvmbuild.audit import patterns
-from tvmbuild.audit.exports import hiding_advice, most_telling_first
+from tvmbuild.audit.exports import HARMLESS_ON_WINDOWS, hiding_advice, most_telling_first
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.policy import ExportList, Policy
 from tvmbuild.audit.subject import Subject
@@ -58,7 +58,7 @@ def _forbidden(subject: Subject, namespaces: Sequence[str]) -> Iterator[Finding]
         for native, symbols in subject.exporters(partial(_exports_in, namespace)):
             if native.binary.format == "pe":
                 severity = Severity.NOTE
-                detail = "Windows binds each import to a named DLL, so these cannot collide."
+                detail = HARMLESS_ON_WINDOWS
             else:
                 severity = Severity.ERROR
                 detail = (

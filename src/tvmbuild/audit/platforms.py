@@ -4,20 +4,18 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from packaging.tags import Tag
-from packaging.utils import parse_wheel_filename
 
 from tvmbuild.audit import manylinux
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.subject import Subject, is_extension
+from tvmbuild.dists import dist_info
 from tvmbuild.dists.distribution import Distribution, Native
 from tvmbuild.dists.machines import Target
 
 _Machine = tuple[str, str]
-_DEVICES = {"cuda", "amdgpu", "bpf", "hexagon", "qdsp6"}
 _SYSTEMS = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _LINUX = re.compile(r"(?:(?:many|musl)linux_\d+_\d+|manylinux\d+|linux)_(\w+)")
 _MACOS = re.compile(r"macosx_(\d{1,9})_(\d{1,9})_(\w+)")
@@ -27,7 +25,7 @@ _READABLE = {"x86_64", "aarch64", "i686", "armv7l", "ppc64le", "ppc64", "s390x",
 
 
 def tags(subject: Subject) -> Iterator[Finding]:
-    natives = [n for n in subject.distribution.loadable() if n.binary.arch not in _DEVICES]
+    natives = [n for n in subject.distribution.loadable() if not n.binary.is_device_code]
     claimed = _claimed(subject.distribution)
     # An installed package is on its machine already, whatever its tag promised.
     platforms = sorted({tag.platform for tag in claimed if not subject.distribution.installed})
@@ -43,8 +41,8 @@ def tags(subject: Subject) -> Iterator[Finding]:
 
 def _claimed(distribution: Distribution) -> frozenset[Tag]:
     """Installers go by the file's name. WHEEL speaks for a file that has lost its name."""
-    with suppress(ValueError):
-        return parse_wheel_filename(re.sub(r" ?\(\d+\)", "", distribution.path.name).lower())[3]
+    if named := dist_info.parse_filename(distribution.path.name):
+        return named[3]
     return distribution.metadata.tags if distribution.metadata else frozenset()
 
 
@@ -224,7 +222,7 @@ def _on_target(
 
 def _unpromised_misfits(subject: Subject, platforms: list[str], machine: _Machine) -> list[Native]:
     """The binaries for another machine, where no tag names one."""
-    natives = [n for n in subject.distribution.natives if n.binary.arch not in _DEVICES]
+    natives = [n for n in subject.distribution.natives if not n.binary.is_device_code]
     if not platforms:
         return _misfits(natives, machine)
     if platforms != ["any"] or machine in map(_machine, natives):

@@ -3,15 +3,15 @@
 import ast
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+
+from tvmbuild.dists import python_source
 
 _FOREIGN = re.compile(rb"ctypes|cffi")
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _DECLARED = re.compile(r"(\w+)\s*[(;\[]", re.ASCII)
 _COMPUTED = re.compile(r"""getattr\([^,\n]+,\s*f?["'](\w{4,})(?:\{|%|["']\s*\+)""", re.ASCII)
-_MAX_SIZE = 2 << 20
 
 
 @dataclass
@@ -50,12 +50,7 @@ class PythonNames:
 
 
 def _lookups(source: _Source) -> Iterator[str]:
-    try:
-        if len(source.text) > _MAX_SIZE:
-            raise MemoryError
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source.text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if (tree := python_source.parse(source.text)) is None:
         yield from source.words  # What cannot be read may use any name that it holds.
         return
     for node in ast.walk(tree):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-from tvmbuild.audit.exports import hiding_advice, obstacle_to_sealing
+from tvmbuild.audit.exports import HARMLESS_ON_WINDOWS, hiding_advice, obstacle_to_sealing
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import Binary, Symbol
@@ -103,7 +103,7 @@ def exports(subject: Subject) -> Iterator[Finding]:
         fix = hiding_advice(binary)
         if binary.format == "pe":
             severity = Severity.NOTE
-            detail = "Windows binds each import to a named DLL, so these cannot collide."
+            detail = HARMLESS_ON_WINDOWS
         else:
             scope, account = subject.loading(native)
             interposes = binary.format == "elf" and binary.kind == "library"

@@ -8,8 +8,6 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from tvmbuild.abi import consumers
 from tvmbuild.abi.compatibility import Compatibility, assess
 from tvmbuild.abi.records import Release
@@ -68,7 +66,7 @@ class Subject:
         ours, theirs = self.distribution.metadata, other.distribution.metadata
         if ours is None or theirs is None:
             return False
-        return any(canonicalize_name(line.name) == theirs.name for line in ours.requires)
+        return bool(ours.requires_on(theirs.name))
 
     def import_name(self, native: Native) -> str:
         """The package whose import brings this binary in."""

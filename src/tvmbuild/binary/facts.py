@@ -88,6 +88,11 @@ class Binary:
     imports: tuple[Symbol, ...] = field(default=(), repr=False)
     segments: tuple[Segment, ...] = field(default=(), repr=False)
 
+    @property
+    def is_device_code(self) -> bool:
+        """It is for a GPU, a DSP or the kernel, and no dynamic loader sees it."""
+        return self.arch in ("cuda", "amdgpu", "bpf", "hexagon", "qdsp6")
+
     def offset_of(self, address: int) -> int | None:
         """Where in the file the byte loaded at `address` lies."""
         for segment in self.segments:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Container, Sequence
 from typing import NoReturn
 
+from tvmbuild import __version__
 from tvmbuild.errors import TvmbuildError
 
 _COMMANDS = {
@@ -67,7 +68,7 @@ def make_parser(configured: Container[str] = _COMMANDS) -> argparse.ArgumentPars
     parser = _Parser(
         prog="tvmbuild", description="Audit, repair and rebuild the wheels of the TVM ecosystem."
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.add_argument("--version", action="version", version=f"tvmbuild {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -84,13 +85,3 @@ class _Parser(argparse.ArgumentParser):
 
         # It quotes the arguments, and a glob makes arguments of any file's name.
         super().error(inert(message))
-
-
-class _Version(argparse.Action):
-    """argparse's own action wants the version beforehand, and finding it would slow every start."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from importlib.metadata import version
-
-        print(f"tvmbuild {version('tvmbuild')}")
-        parser.exit()

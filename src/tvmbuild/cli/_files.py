@@ -17,7 +17,7 @@ def path(argument: str) -> Path:
     if argument in ("", "-"):
         raise argparse.ArgumentTypeError(f"{argument!r} is not a file's name")
     # A shell leaves the tilde of `sarif=~/audit.sarif` as it is.
-    return Path(os.path.expanduser(argument))  # noqa: PTH111 (Path's raises for an unknown user)
+    return storage.expanded(argument)
 
 
 def check(outputs: Sequence[Path], inputs: Iterable[str | Path]) -> None:

@@ -13,6 +13,7 @@ from tvmbuild import storage
 from tvmbuild.cli import _stack_options
 from tvmbuild.errors import UsageError
 from tvmbuild.report import text
+from tvmbuild.report.escaping import printable
 from tvmbuild.report.progress import StepLines
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def _checkout(argument: str) -> tuple[str, Path]:
     name, _, path = argument.partition("=")
     if not name or not path:
         raise argparse.ArgumentTypeError(f"{argument!r} is not NAME=PATH")
-    return name, Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's may raise)
+    return name, storage.expanded(path).absolute()
 
 
 def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = False) -> Path | None:
@@ -143,7 +144,7 @@ def _reproduce(args: argparse.Namespace, options: "Options") -> int:
         return 0
     print(f"not identical: sha256 {before} became {after}")
     for member, how in differences.items():
-        print(f"  {text.printable(member)}: {how}")
+        print(f"  {printable(member)}: {how}")
     if not differences:
         print("  every member is the same; the order, times or compression of the archive differ")
     return 1

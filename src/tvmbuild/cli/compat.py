@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tvmbuild.abi import compatibility
+from tvmbuild.abi import FFI_DISTRIBUTION, compatibility
 from tvmbuild.abi.compatibility import Compatibility
-from tvmbuild.abi.records import PROJECT
 from tvmbuild.abi.survey import Survey, survey
 from tvmbuild.cli import _files
 from tvmbuild.errors import UsageError
@@ -87,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     if args.constraints and pin:
         with _files.writing(args.constraints) as stream:
             stream.writelines(f"# suits {row.consumer.name!a}\n" for row in rows)
-            stream.write(f"{PROJECT}{pin}\n")
+            stream.write(f"{FFI_DISTRIBUTION}{pin}\n")
     elif args.constraints:
         print(f"{args.constraints} was not written: no release suits them all", file=sys.stderr)
     with _files.stdout() as stream:

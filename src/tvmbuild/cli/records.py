@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from packaging.version import InvalidVersion, Version
 
-from tvmbuild.abi import published, records
+from tvmbuild.abi import FFI_DISTRIBUTION, published, records
 from tvmbuild.dists.index import Index
 from tvmbuild.errors import UsageError
 
@@ -59,7 +59,7 @@ def _published(text: str, available: set[Version]) -> Version:
     except InvalidVersion:
         raise UsageError(f"{text!r} is not a version") from None
     if version not in available:
-        raise UsageError(f"the index has no wheels of {records.PROJECT} {version}")
+        raise UsageError(f"the index has no wheels of {FFI_DISTRIBUTION} {version}")
     return version
 
 

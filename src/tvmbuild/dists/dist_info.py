@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag, parse_tag
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.utils import BuildTag, NormalizedName, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from tvmbuild.dists.archive import MAX_MEMBERS
 from tvmbuild.dists.distribution import Defect, Member, Metadata
@@ -122,6 +122,14 @@ def parse_metadata(metadata: bytes, wheel: bytes | None) -> tuple[Metadata | Non
     return parsed, defects
 
 
+def parse_filename(name: str) -> tuple[NormalizedName, Version, BuildTag, frozenset[Tag]] | None:
+    """In any case, and with a browser's ` (1)`. None for a name that tells nothing of the wheel."""
+    try:
+        return parse_wheel_filename(re.sub(r" ?\(\d+\)", "", name).lower())
+    except ValueError:
+        return None
+
+
 def name_defects(filename: str, folder: str, metadata: Metadata) -> Iterator[Defect]:
     """The file name, the folder's name and METADATA must tell of the same release."""
     release = f"{metadata.name} {metadata.version}"
@@ -130,11 +138,9 @@ def name_defects(filename: str, folder: str, metadata: Metadata) -> Iterator[Def
         yield Defect(f"METADATA describes {release}, but its folder is {folder}")
     elif not _same_version(version, metadata.version):
         yield Defect(f"METADATA describes {release}, but its folder is {folder}", fatal=False)
-    # A browser's `x (1).whl`, or a name with no tags at all, says nothing about the contents.
-    try:
-        name, named, _, tags = parse_wheel_filename(re.sub(r" ?\(\d+\)", "", filename).lower())
-    except (InvalidWheelFilename, InvalidVersion):
+    if not (parsed := parse_filename(filename)):
         return
+    name, named, _, tags = parsed
     if (name, named.public) != (metadata.name, metadata.version.public):
         yield Defect(f"METADATA describes {release}, but the file is named for {name} {named}")
     if metadata.tags and tags.isdisjoint(metadata.tags):

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag
-from packaging.utils import NormalizedName
+from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 
 from tvmbuild import binary
@@ -62,6 +62,10 @@ class Metadata:
     requires: tuple[Requirement, ...] = ()
     tags: frozenset[Tag] = frozenset()
     """From the WHEEL file, which survives a renaming."""
+
+    def requires_on(self, project: str) -> list[Requirement]:
+        """The lines that name a project, under any marker. `project` is a normalized name."""
+        return [line for line in self.requires if canonicalize_name(line.name) == project]
 
 
 @dataclass(frozen=True)

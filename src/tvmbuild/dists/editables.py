@@ -3,17 +3,16 @@
 import ast
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from tvmbuild.dists import environments, load_sites
+from tvmbuild.dists import environments, python_source
 from tvmbuild.dists.contents import read_file
+from tvmbuild.dists.wheel import LIBRARY_NAME
 from tvmbuild.errors import InputError
 
-_LIBRARY = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$")
 _BUILD_FOLDERS = ("lib", "build", "build/lib")
 """Where TVM and the projects built on it look for their libraries in a source tree."""
 
@@ -58,7 +57,7 @@ def built_in(project: Path) -> dict[str, Path]:
         f"{folder}/{path.name}": path
         for folder in _BUILD_FOLDERS
         for path in sorted((project / folder).glob("*"))
-        if _LIBRARY.search(path.name)
+        if LIBRARY_NAME.search(path.name)
     }
 
 
@@ -98,7 +97,7 @@ def tree(name: str, root: Path) -> dict[str, Path]:
 
 def _redirections(hook: Path) -> Iterator[tuple[str, Path]]:
     """setuptools and scikit-build-core write a dict of modules to paths; hatchling, a call each."""
-    module = load_sites.parse(read_file(hook))
+    module = python_source.parse(read_file(hook))
     for node in ast.walk(module) if module else ():
         pairs: list[tuple[ast.expr | None, ast.expr]] = []
         if isinstance(node, ast.Dict):

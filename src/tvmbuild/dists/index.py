@@ -292,7 +292,7 @@ def _as_url(location: str) -> str:
     except ValueError:
         # The address itself may hold a password.
         raise ConfigError("the address of an index is not a URL", _CHECK_SETTINGS) from None
-    return location if "://" in location else Path(location).expanduser().absolute().as_uri()
+    return location if "://" in location else storage.expanded(location).absolute().as_uri()
 
 
 def _runs_on(file: IndexFile, python: str | None) -> bool:

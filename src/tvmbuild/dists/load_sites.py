@@ -3,13 +3,13 @@
 import ast
 import posixpath
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from tvmbuild.dists import conditions
+from tvmbuild.dists.python_source import parse
 
 _LOADERS = {"CDLL", "PyDLL", "LoadLibrary", "dlopen", "load_library", "load_module"}
 # Parsing is most of the cost, so it is spared a module that only defines a loader or tells of one.
@@ -22,7 +22,6 @@ _CALLS = [
         (b"load_", rb"(?:lib\w*|module)"),
     ]
 ]
-_MAX_SIZE = 2 << 20
 _SUFFIX = re.compile(r"\.(?:so|dylib|dll|pyd)(?:\.[\d.]*)?$")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BINDERS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr, ast.For, ast.comprehension)
@@ -77,16 +76,6 @@ def load_sites(sources: Mapping[str, bytes], *, only_global: bool = False) -> li
 
 def _may_load(source: bytes) -> bool:
     return b"RTLD_" in source or any(call.search(source) for call in _CALLS)
-
-
-def parse(source: bytes) -> ast.Module | None:
-    if len(source) > _MAX_SIZE:
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None  # A template, Python 2, or syntax newer than this interpreter's.
 
 
 def _name(node: ast.AST) -> str | None:

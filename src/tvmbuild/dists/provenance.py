@@ -10,7 +10,6 @@ from tvmbuild.dists import dist_info
 from tvmbuild.dists.archive import Archive
 from tvmbuild.dists.wheel import read_member
 from tvmbuild.documents import Table
-from tvmbuild.errors import ConfigError
 
 RECORD_NAME = "tvmbuild-provenance.json"
 SBOM_NAME = "sboms/tvmbuild.cdx.json"
@@ -31,17 +30,8 @@ class Provenance(Table, frozen=True):
     """The resolved recipe, patches, lock and toolchain; only `rebuild` looks inside."""
 
 
-def encode(record: Provenance) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record, order="sorted")) + b"\n"
-
-
 def decode(content: bytes, origin: str) -> Provenance:
-    try:
-        data = msgspec.json.decode(content, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise ConfigError(f"{origin} is not a JSON object: {error}") from None
-    documents.check_schema(data, 1, origin)
-    return documents.convert(data, Provenance, origin)
+    return documents.decode_record(content, Provenance, origin)
 
 
 def read(wheel: Path) -> Provenance | None:

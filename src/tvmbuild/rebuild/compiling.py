@@ -12,13 +12,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from tvmbuild import documents, storage
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.dists import unpacking, venvs
 from tvmbuild.dists.index import Index
 from tvmbuild.errors import BuildError, ConfigError
 from tvmbuild.rebuild import crossing, export_lists, sources
 from tvmbuild.rebuild.jobs import Job, Plan
 from tvmbuild.rebuild.locks import Wheels
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
 from tvmbuild.rebuild.steps import Progress, Step
 from tvmbuild.rebuild.toolchain import NATIVE
 from tvmbuild.rebuild.workspace import Workspace

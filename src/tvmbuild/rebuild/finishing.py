@@ -1,18 +1,18 @@
 """From the back end's wheel to the one we ship: tagged, pinned, labelled and with its record."""
 
 import fnmatch
-import importlib.metadata
 import re
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tvmbuild import __version__, documents
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.dists import dist_info, metadata, provenance
+from tvmbuild.dists.distribution import Metadata
 from tvmbuild.dists.provenance import Provenance
 from tvmbuild.dists.wheel import read_member, read_wheel
 from tvmbuild.dists.writer import rewrite_wheel
@@ -20,7 +20,6 @@ from tvmbuild.documents import Table
 from tvmbuild.errors import BuildError
 from tvmbuild.rebuild import sbom
 from tvmbuild.rebuild.jobs import Job, Machine, Plan
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
 from tvmbuild.rebuild.steps import Progress, Step
 from tvmbuild.rebuild.workspace import Workspace
 
@@ -31,10 +30,6 @@ class Recorded(Table, frozen=True):
     machine: Machine
     jobs: tuple[Job, ...]
     """tvm-ffi's first, the wheel's own last."""
-
-
-def tool_version() -> str:
-    return importlib.metadata.version("tvmbuild")
 
 
 def finish(
@@ -54,7 +49,7 @@ def finish(
     recorded = Recorded(plan.machine, (ffi,) if job is ffi else (ffi, job))
     record = Provenance(
         schema=1,
-        tool=f"tvmbuild {tool_version()}",
+        tool=f"tvmbuild {__version__}",
         stack=plan.stack,
         tvm_ffi=job.ffi,
         together=plan.together,
@@ -64,16 +59,17 @@ def finish(
     )
     fields = metadata.with_version(read_member(tagged, f"{info}/METADATA"), version)
     if job is not ffi:
-        fields = _pinned(fields, wheel.metadata.requires, job.ffi)
+        fields = _pinned(fields, wheel.metadata, job.ffi)
     for requirement in job.recipe.wheel.requires:
         fields = metadata.with_requirement(fields, requirement)
     project, *_, python, abi, _ = tagged.stem.split("-")
     platform = plan.machine.target.platform_tag
+    tags = sorted({f"{tag.interpreter}-{tag.abi}-{platform}" for tag in wheel.metadata.tags})
     put = {
         f"{info}/METADATA": fields,
-        f"{info}/WHEEL": _retagged(read_member(tagged, f"{info}/WHEEL"), platform),
-        f"{info}/{provenance.RECORD_NAME}": provenance.encode(record),
-        f"{info}/{provenance.SBOM_NAME}": sbom.document(name, version, tool_version(), contained),
+        f"{info}/WHEEL": metadata.with_tags(read_member(tagged, f"{info}/WHEEL"), tags),
+        f"{info}/{provenance.RECORD_NAME}": documents.encode_record(record),
+        f"{info}/{provenance.SBOM_NAME}": sbom.document(name, version, __version__, contained),
     }
     finished = folder / f"{project}-{version}-{python}-{abi}-{platform}.whl"
     rewrite_wheel(tagged, finished, put, rename_dist_info=f"{project}-{version}.dist-info")
@@ -85,14 +81,6 @@ def _label(job: Job, machine: Machine) -> str:
     """No platform tag names a processor, so the version says when a wheel is for one."""
     own = re.findall("[a-z0-9]+", machine.name) if machine.target.cpu else []
     return ".".join([job.label, *own])
-
-
-def _retagged(content: bytes, platform: str) -> bytes:
-    lines = [
-        f"{line.rpartition('-')[0]}-{platform}" if line.startswith("Tag:") else line
-        for line in content.decode().splitlines()
-    ]
-    return "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
 
 
 def check_contents(path: Path, job: Job) -> None:
@@ -117,10 +105,10 @@ def check_contents(path: Path, job: Job) -> None:
                 )
 
 
-def _pinned(content: bytes, requires: Iterable[Requirement], ffi: str) -> bytes:
+def _pinned(content: bytes, declared: Metadata, ffi: str) -> bytes:
     """Require exactly this tvm-ffi, whatever the source allows and even if it forgot to say."""
     content = metadata.with_specifier(content, FFI_DISTRIBUTION, lambda _: f"=={ffi}")
-    if any(canonicalize_name(r.name) == FFI_DISTRIBUTION and not r.marker for r in requires):
+    if any(not line.marker for line in declared.requires_on(FFI_DISTRIBUTION)):
         return content
     return metadata.with_requirement(content, f"{FFI_DISTRIBUTION}=={ffi}")
 

@@ -12,6 +12,7 @@ from packaging import tags
 from packaging.utils import canonicalize_name
 
 from tvmbuild import documents, storage
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.dists import venvs
 from tvmbuild.dists.index import Index
 from tvmbuild.dists.machines import Target
@@ -20,7 +21,7 @@ from tvmbuild.rebuild import conda, jobs, locks, sources, toolchain
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.jobs import Job
 from tvmbuild.rebuild.locks import RecipeLock, StackLock, TargetLock, Wheels
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION, Stack
+from tvmbuild.rebuild.recipes import Stack
 from tvmbuild.rebuild.steps import Progress
 
 _Lock = TypeVar("_Lock", StackLock, TargetLock)

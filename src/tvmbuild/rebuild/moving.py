@@ -11,13 +11,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from tvmbuild import documents, storage
-from tvmbuild.abi import changes, records, vendored
+from tvmbuild.abi import FFI_DISTRIBUTION, changes, records, vendored
 from tvmbuild.abi.records import Release
 from tvmbuild.dists.index import Index
 from tvmbuild.errors import UsageError
 from tvmbuild.rebuild import locking
 from tvmbuild.rebuild.catalog import Catalog
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION, Stack
+from tvmbuild.rebuild.recipes import Stack
 from tvmbuild.rebuild.steps import Progress
 
 

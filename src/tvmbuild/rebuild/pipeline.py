@@ -11,14 +11,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from packaging.utils import canonicalize_name
 
-from tvmbuild import documents, storage
+from tvmbuild import __version__, documents, storage
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.audit import Result
 from tvmbuild.dists import metadata, provenance, writer
 from tvmbuild.errors import UsageError
 from tvmbuild.rebuild import checkouts, compiling, deploying, finishing, gate, sbom, toolchain
 from tvmbuild.rebuild.catalog import host_target
 from tvmbuild.rebuild.jobs import Job, Plan
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION
 from tvmbuild.rebuild.steps import Progress
 from tvmbuild.rebuild.workspace import Options, Workspace
 
@@ -95,9 +95,9 @@ def _make(
 
 
 def _key(plan: Plan, job: Job) -> str:
-    modules = (deploying, finishing, metadata, provenance, sbom, writer)
+    modules = (deploying, documents, finishing, metadata, provenance, sbom, writer)
     finishers = [Path(inspect.getfile(module)) for module in modules]
-    finish = (plan.stack, plan.together, finishing.tool_version())
+    finish = (plan.stack, plan.together, __version__)
     return documents.digest(compiling.key(plan, job), finish, [*map(storage.sha256_of, finishers)])
 
 

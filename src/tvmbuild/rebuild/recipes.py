@@ -10,11 +10,11 @@ from msgspec import Meta
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.dists.machines import normal
 from tvmbuild.documents import Table
 
 FFI_RECIPE = "tvm-ffi"
-FFI_DISTRIBUTION = "apache-tvm-ffi"
 
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, Meta(pattern="^[A-Za-z0-9][A-Za-z0-9._-]*$")]

@@ -6,10 +6,11 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.errors import ConfigError
 from tvmbuild.rebuild import conda
 from tvmbuild.rebuild.jobs import Job, Machine
-from tvmbuild.rebuild.recipes import FFI_DISTRIBUTION, Component
+from tvmbuild.rebuild.recipes import Component
 
 _Entry = dict[str, Any]
 

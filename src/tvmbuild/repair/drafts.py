@@ -1,13 +1,12 @@
 """Work out every change to a wheel, and then write the changed copy."""
 
-import importlib.metadata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZipInfo
 
-from tvmbuild import storage
+from tvmbuild import __version__, documents, storage
 from tvmbuild.audit.rules import PROBES
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import MalformedError
@@ -81,7 +80,7 @@ def prepare(
         # They give the hashes and the version of the original, and how to build that again.
         stale = [file for file in _OF_THE_ORIGINAL if f"{info}/{file}" in original.members]
         changes = Changes(
-            tool=f"tvmbuild {importlib.metadata.version('tvmbuild')}",
+            tool=f"tvmbuild {__version__}",
             original=first_name.filename,
             original_sha256=storage.sha256_of(original.path),
             sealed=tuple(s.summary for s in seals if s.changes or s.summary.untouched),
@@ -107,7 +106,7 @@ def write(draft: Draft, scratch: Path) -> Path:
             if seal := seals.get(entry.filename):
                 _apply(seal, file)
     record = Record(1, (*draft.history, draft.changes))
-    put[f"{info}/{outcomes.RECORD_NAME}"] = outcomes.encode(record)
+    put[f"{info}/{outcomes.RECORD_NAME}"] = documents.encode_record(record)
     put[f"{info}/METADATA"] = metadata.with_version(draft.metadata, str(draft.name.version))
     if draft.changes.grafted:
         content = read_member(original.path, f"{info}/WHEEL")
@@ -142,7 +141,8 @@ def _history(wheel: Distribution, info: str) -> tuple[Changes, ...]:
     if (member := f"{info}/{outcomes.RECORD_NAME}") not in wheel.members:
         return ()
     origin = f"the repair record of {wheel.artifact}"
-    return outcomes.decode(read_member(wheel.path, member), origin).repairs
+    content = read_member(wheel.path, member)
+    return documents.decode_record(content, Record, origin, "repair the original wheel").repairs
 
 
 def _spared(history: Sequence[Changes]) -> dict[str, frozenset[str]]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from tvmbuild.dists import dist_info
 from tvmbuild.dists.distribution import Metadata
 from tvmbuild.errors import InputError
 
@@ -25,10 +25,8 @@ class WheelName:
     @classmethod
     def of(cls, path: Path, metadata: Metadata) -> Self:
         """Installers go by the tags in the file's name; WHEEL has them if that is lost."""
-        try:
-            *_, build, tags = parse_wheel_filename(re.sub(r" ?\(\d+\)", "", path.name).lower())
-        except (InvalidWheelFilename, InvalidVersion):
-            build, tags = (), metadata.tags
+        named = dist_info.parse_filename(path.name)
+        build, tags = named[2:] if named else ((), metadata.tags)
         words = [metadata.name, *map(str, tags), "".join(map(str, build)) or "0"]
         if not tags or not all(re.fullmatch(r"\w[\w.-]*", word, re.ASCII) for word in words):
             raise InputError(

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
-
-from tvmbuild import documents
 from tvmbuild.audit import Result, Severity
 from tvmbuild.documents import Table
-from tvmbuild.errors import ConfigError, TvmbuildError
+from tvmbuild.errors import TvmbuildError
 
 RECORD_NAME = "tvmbuild-repair.json"
 
@@ -76,18 +73,3 @@ class Repair:
 
     def exit_status(self, fail_on: Severity = Severity.ERROR) -> int:
         return self.audit.exit_status(fail_on) if self.audit else 0
-
-
-def encode(record: Record) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record, order="sorted")) + b"\n"
-
-
-def decode(content: bytes, origin: str) -> Record:
-    try:
-        data = msgspec.json.decode(content, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise ConfigError(
-            f"{origin} is not a JSON object: {error}", "repair the original wheel"
-        ) from None
-    documents.check_schema(data, 1, origin)
-    return documents.convert(data, Record, origin)

@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
-from tvmbuild.abi import compatibility, consumers
+from tvmbuild.abi import FFI_DISTRIBUTION, compatibility, consumers
 from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.pins import Declared, specifier_for
-from tvmbuild.abi.records import PROJECT
 from tvmbuild.abi.verdicts import Verdict
 from tvmbuild.dists import metadata
 from tvmbuild.dists.distribution import Distribution
@@ -22,7 +20,7 @@ def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned]]:
         return content, []
     assessed = compatibility.assess(consumer)
     if not consumer.declared.specifiers:
-        requirement = f"{PROJECT}{_best(assessed)}"
+        requirement = f"{FFI_DISTRIBUTION}{_best(assessed)}"
         return metadata.with_requirement(content, requirement), [Pinned(None, requirement)]
     if not _is_too_wide(assessed):
         return content, []
@@ -33,13 +31,12 @@ def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned]]:
         return _best(alone) if _is_too_wide(alone) else None
 
     assert wheel.metadata
-    lines = [line for line in wheel.metadata.requires if canonicalize_name(line.name) == PROJECT]
     pinned = [
         Pinned(str(line), metadata.respecified(line, specifier))
-        for line in lines
+        for line in wheel.metadata.requires_on(FFI_DISTRIBUTION)
         if (specifier := choose(line))
     ]
-    return metadata.with_specifier(content, PROJECT, choose), pinned
+    return metadata.with_specifier(content, FFI_DISTRIBUTION, choose), pinned
 
 
 def _is_too_wide(assessed: Compatibility) -> bool:

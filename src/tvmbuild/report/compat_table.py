@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
-from tvmbuild.abi import compatibility
+from tvmbuild.abi import FFI_DISTRIBUTION, compatibility
 from tvmbuild.abi.compatibility import Compatibility
-from tvmbuild.abi.records import PROJECT, Release
+from tvmbuild.abi.records import Release
 from tvmbuild.abi.verdicts import Reason, Verdict
 from tvmbuild.report.escaping import printable
 from tvmbuild.report.text import Line, draw
@@ -77,10 +77,10 @@ def _account(row: Compatibility, verbose: bool) -> Iterator[Line]:
     pin = row.recommended
     yield [
         ("  recommended:   ", ""),
-        (PROJECT + pin, "bold green") if pin else ("none", "bold red"),
+        (FFI_DISTRIBUTION + pin, "bold green") if pin else ("none", "bold red"),
     ]
     if row.strict not in (None, pin):
-        yield [("  without risk:  ", ""), (f"{PROJECT}{row.strict}", "green")]
+        yield [("  without risk:  ", ""), (f"{FFI_DISTRIBUTION}{row.strict}", "green")]
 
     reasons: dict[Reason, list[Release]] = {}
     for release in row.releases:
@@ -126,7 +126,7 @@ def _measurements(row: Compatibility, measured: Measured) -> Iterator[Line]:
 
 def _together(rows: Sequence[Compatibility]) -> Iterator[Line]:
     if pin := compatibility.common_pin(rows):
-        yield [("suits them all: ", "bold"), (PROJECT + pin, "bold green")]
+        yield [("suits them all: ", "bold"), (FFI_DISTRIBUTION + pin, "bold green")]
         return
     yield [("no tvm-ffi release suits them all; the conflict:", "bold red")]
     for row in compatibility.conflict(rows):

@@ -1,12 +1,12 @@
 """An audit as SARIF 2.1.0, for code scanning."""
 
-import importlib.metadata
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TextIO
 from urllib.parse import quote
 
+from tvmbuild import __version__
 from tvmbuild.audit import identity
 from tvmbuild.audit.findings import Artifact, Finding, Result, Severity
 from tvmbuild.audit.rules import RULES, Rule
@@ -21,7 +21,7 @@ def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = 
     """What is waived is left out: GitHub would show a suppressed result as an open alert."""
     driver = {
         "name": "tvmbuild",
-        "version": importlib.metadata.version("tvmbuild"),
+        "version": __version__,
         "rules": [_rule(rule) for rule in RULES.values()],
     }
     invocation = {

@@ -17,8 +17,7 @@ from tvmbuild.audit.findings import (
     counted,
 )
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.report.escaping import inert
-from tvmbuild.report.escaping import printable as printable
+from tvmbuild.report.escaping import inert, printable
 
 _WIDTH = 100
 _EXAMPLES = 3

@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from tvmbuild.abi.records import PROJECT
+from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.abi.verdicts import Verdict
 from tvmbuild.dists import venvs
 from tvmbuild.dists.index import Index
@@ -46,8 +46,8 @@ def runtimes(versions: Sequence[str], given: Mapping[str, Path]) -> dict[str, Pa
                 require_installable(given[version])
                 found[version] = given[version].absolute()
             else:
-                file = index.best_wheel(f"{PROJECT}=={version}")
-                found[version] = index.fetch(PROJECT, file.filename, file.sha256)
+                file = index.best_wheel(f"{FFI_DISTRIBUTION}=={version}")
+                found[version] = index.fetch(FFI_DISTRIBUTION, file.filename, file.sha256)
     return found
 
 
@@ -67,7 +67,11 @@ def measure(
         announce(f"install {wheel.name}")
         interpreter = venvs.create(scratch / "env", python)
         # The override lets a wheel install whose own range is the very thing that is wrong.
-        venvs.install(interpreter, [subject.path, PROJECT, *requirements], overrides=[PROJECT])
+        venvs.install(
+            interpreter,
+            [subject.path, FFI_DISTRIBUTION, *requirements],
+            overrides=[FFI_DISTRIBUTION],
+        )
         for version, ffi_wheel in ffi_wheels.items():
             announce(f"run {subject.name} on tvm-ffi {version}")
             venvs.install_files(interpreter, [ffi_wheel])
