@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from tvmbuild.audit.outside import policies
 from tvmbuild.binary import Binary
+from tvmbuild.dists.platform_policies import policies
 
 
 @dataclass(frozen=True)

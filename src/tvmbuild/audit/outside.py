@@ -1,19 +1,17 @@
 """Who, outside a wheel, is expected to have a library: the platform, a driver or a dependency."""
 
-import json
 import posixpath
 import re
 import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cache
-from importlib import resources, util
-from pathlib import Path
+from importlib import resources
 from typing import Any
 
 from tvmbuild.binary import Binary
 from tvmbuild.dists.load_sites import stem
-from tvmbuild.errors import TvmbuildError
+from tvmbuild.dists.platform_policies import policies
 
 
 @cache
@@ -23,20 +21,6 @@ def _known() -> dict[str, Any]:
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
-
-
-@cache
-def policies(family: str) -> list[dict[str, Any]]:
-    """auditwheel's `manylinux`, `musllinux` or `android` policies, the oldest platform first."""
-    # Located and not imported: it has no supported API, and only its data is wanted.
-    spec = util.find_spec("auditwheel")
-    path = Path(spec.origin if spec and spec.origin else "").parent / f"policy/{family}-policy.json"
-    try:
-        return [p for p in json.loads(path.read_bytes()) if p["name"] != "linux"]
-    except (OSError, ValueError, KeyError):
-        raise TvmbuildError(
-            f"cannot read auditwheel's {family} policy", "pip install --upgrade auditwheel"
-        ) from None
 
 
 @cache

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tvmbuild.audit import Result, Severity, audit, baseline, policy
-from tvmbuild.cli import _files
+from tvmbuild.cli import _files, _recipe_options
 from tvmbuild.dists import machines
 from tvmbuild.errors import UsageError
 from tvmbuild.report import text
@@ -32,14 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="judge an installed environment as one process, with any targets added to it",
     )
     parser.add_argument("--target", metavar="NAME", help="add a machine's rules, such as thor's")
-    parser.add_argument(
-        "--recipes",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="DIR",
-        help="a folder with targets of your own, searched first",
-    )
+    _recipe_options.add_recipes(parser)
     parser.add_argument(
         "--with",
         dest="dependencies",

@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tvmbuild import storage
-from tvmbuild.cli import _stack_options
+from tvmbuild.cli import _recipe_options
 from tvmbuild.errors import UsageError
-from tvmbuild.report import text
-from tvmbuild.report.escaping import printable
 from tvmbuild.report.progress import StepLines
 
 if TYPE_CHECKING:
@@ -25,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "names", nargs="*", metavar="RECIPE", help="recipes of the stack (default: all of them)"
     )
-    _stack_options.add(parser)
+    _recipe_options.add(parser)
     parser.add_argument(
         "-w", "--wheel-dir", type=Path, metavar="DIR", help="output folder (default: dist/TARGET)"
     )
@@ -66,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _stack_options.require_build_extra()
+    _recipe_options.require_build_extra()
     from tvmbuild.dists.machines import normal
     from tvmbuild.rebuild import jobs, resources, sharing
     from tvmbuild.rebuild.catalog import Catalog, host_target
@@ -100,19 +98,17 @@ def _checkout(argument: str) -> tuple[str, Path]:
 
 def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = False) -> Path | None:
     """The last wheel, or None if the gate refused one."""
-    from tvmbuild.rebuild import gate, pipeline
+    from tvmbuild.rebuild import pipeline
+    from tvmbuild.report import builds
 
     with StepLines() as progress:
         for built in pipeline.build(plan, output, options, progress):
             progress.finish()
             if not built.passed:
-                for failure in built.audit.failures:
-                    text.write_failure(failure, sys.stderr)
-                text.write(built.audit, sys.stdout, fail_on=gate.FAIL_ON)
-                print(f"refused {built.recipe}: it fails the audit, and stays at {built.file}")
+                builds.write_refusal(built, sys.stdout, sys.stderr)
                 return None
             if not quiet:
-                print(f"{'up to date' if built.reused else 'built'} {built.file}", flush=True)
+                builds.write_built(built, sys.stdout)
             if built.file.suffix == ".whl":
                 wheel = built.file
     return wheel
@@ -121,6 +117,7 @@ def _build(plan: "Plan", output: Path, options: "Options", *, quiet: bool = Fals
 def _reproduce(args: argparse.Namespace, options: "Options") -> int:
     from tvmbuild.rebuild import reproducing
     from tvmbuild.rebuild.catalog import Catalog
+    from tvmbuild.report import builds
 
     if args.names or args.stack or args.target or args.python:
         raise UsageError(
@@ -136,15 +133,7 @@ def _reproduce(args: argparse.Namespace, options: "Options") -> int:
     rebuilt = _build(plan, output, fresh, quiet=not args.wheel_dir)
     if rebuilt is None:
         return 1
-    before, after = storage.sha256_of(original), storage.sha256_of(rebuilt)
-    differences = {} if before == after else reproducing.differences(original, rebuilt)
+    comparison = reproducing.compare(original, rebuilt)
     shutil.rmtree(scratch)
-    if before == after:
-        print(f"identical: sha256 {after}")
-        return 0
-    print(f"not identical: sha256 {before} became {after}")
-    for member, how in differences.items():
-        print(f"  {printable(member)}: {how}")
-    if not differences:
-        print("  every member is the same; the order, times or compression of the archive differ")
-    return 1
+    builds.write_comparison(comparison, sys.stdout)
+    return int(not comparison.identical)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tvmbuild.abi import FFI_DISTRIBUTION, compatibility
-from tvmbuild.abi.compatibility import Compatibility
 from tvmbuild.abi.survey import Survey, survey
 from tvmbuild.cli import _files
 from tvmbuild.errors import UsageError
@@ -95,17 +94,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             compat_table.write(rows, measured, stream, args.verbose)
 
-    return int(pin is None or any(map(_refutes, rows, measured)))
-
-
-def _refutes(row: Compatibility, measured: pairs.Measured) -> bool:
-    """A run went against its verdict, or failed within the recommended range."""
-    recommended = {release.name for release in row.usable}
-    return any(
-        pairs.contradicts(row.judgements[name].verdict, outcome)
-        or (outcome.status == "failed" and name in recommended)
-        for name, outcome in measured.items()
-    )
+    return int(pin is None or any(map(pairs.refutes, rows, measured)))
 
 
 def _range(text: str) -> SpecifierSet:
@@ -122,17 +111,7 @@ def _measure(
         if not row.is_wheel:
             raise UsageError(f"cannot run {row.path}: --run needs a wheel")
         pairs.require_installable(row.path)
-    known = found.rows[0].compatibility.releases
-    for wanted in ranges:
-        if not any(wanted.contains(release.version, True) for release in known):
-            raise UsageError(
-                f"no known tvm-ffi release matches {wanted}", "name its wheel as a target"
-            )
-    if ranges:
-        names = [r.name for r in known if any(s.contains(r.version, True) for s in ranges)]
-    else:
-        last = {r.version.base_version: r.name for r in known if not r.yanked}.values()
-        names = [r.name for r in known if r.name in last or r.name in found.given]
+    names = pairs.releases_to_run(found.rows[0].compatibility.releases, ranges, found.given)
     with StepLines() as progress:
         progress.step(f"fetch {len(names)} tvm-ffi releases")
         runtimes = pairs.runtimes(names, found.given)

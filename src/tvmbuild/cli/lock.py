@@ -2,12 +2,12 @@
 
 import argparse
 
-from tvmbuild.cli import _stack_options
+from tvmbuild.cli import _recipe_options
 from tvmbuild.report.progress import StepLines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _stack_options.add(parser)
+    _recipe_options.add(parser)
     parser.add_argument(
         "--upgrade", action="store_true", help="resolve everything again, not only what is stale"
     )
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _stack_options.require_build_extra()
+    _recipe_options.require_build_extra()
     from tvmbuild.rebuild import locking, moving
     from tvmbuild.rebuild.catalog import Catalog, host_target
 

@@ -2,17 +2,17 @@
 
 import argparse
 
-from tvmbuild.cli import _stack_options
+from tvmbuild.cli import _recipe_options
 from tvmbuild.report.progress import StepLines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", help="the machine to compile for (default: this one)")
-    _stack_options.add_recipes(parser)
+    _recipe_options.add_recipes(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    _stack_options.require_build_extra()
+    _recipe_options.require_build_extra()
     from tvmbuild.rebuild import jobs, toolchain
     from tvmbuild.rebuild.catalog import Catalog, host_target
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tvmbuild.cli import _stack_options
+from tvmbuild.cli import _recipe_options
 from tvmbuild.errors import UsageError
 from tvmbuild.report import scenarios
 from tvmbuild.report.progress import StepLines
@@ -61,7 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="with --target: the TVM that compiles the models here (default: dist/THIS-MACHINE)",
     )
-    _stack_options.add_recipes(parser)
+    _recipe_options.add_recipes(parser)
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
@@ -98,7 +98,7 @@ def _here(args: argparse.Namespace, progress: StepLines) -> Iterator[Outcome]:
 
 
 def _on_target(args: argparse.Namespace, progress: StepLines) -> Iterator[Outcome]:
-    _stack_options.require_build_extra()
+    _recipe_options.require_build_extra()
     from tvmbuild.rebuild import jobs, toolchain
     from tvmbuild.rebuild.catalog import Catalog, host_target
     from tvmbuild.verify import wheel_sets

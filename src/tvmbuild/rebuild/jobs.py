@@ -121,40 +121,42 @@ def plan(
         raise UsageError(f"--source names {name}, which is not among the recipes to build")
     for checkout in own.values():
         checkouts.require_project(checkout)
-    _require_distinct(catalog, stack)
+    recipes = {name: catalog.recipe(name) for name in stack.order}
+    makes = {name: canonicalize_name(recipe.wheel.name) for name, recipe in recipes.items()}
+    _require_distinct(makes)
 
     lock_name = catalog.stack_lock_name(stack_name, machine.name)
     lock = _read_lock(catalog, lock_name, StackLock)
     jobs = []
     for name in (name for name in stack.order if name in chosen):
-        recipe, entry = catalog.recipe(name), lock.recipes.get(name)
+        recipe, folder, entry = recipes[name], catalog.recipe_folder(name), lock.recipes.get(name)
         inputs = locks.recipe_inputs(recipe, machine.target, stack.tvm_ffi)
         if entry is None or entry.inputs != inputs or machine.python not in entry.requires:
             raise _stale(lock_name, f"the source or requirements of {name} have changed")
-        if name not in own and archive_changed(catalog, name, entry):
+        if name not in own and archive_changed(recipe, folder, entry):
             raise _stale(lock_name, f"hash mismatch for {recipe.source.path}")
         job = Job(
             name=name,
             recipe=recipe,
             ffi=stack.tvm_ffi,
-            patches=read_texts(catalog.recipe_folder(name), recipe.patches),
+            patches=read_texts(folder, recipe.patches),
             source={} if name in own else entry.source,
             sdks=entry.sdks,
             requires=entry.requires[machine.python],
             checkout=checkouts.digest(own[name]) if name in own else None,
-            files=read_texts(catalog.recipe_folder(name), recipe.files),
+            files=read_texts(folder, recipe.files),
         )
         jobs.append(job)
     folders = {job.name: catalog.recipe_folder(job.name) for job in jobs} | own
     name = catalog.stack_file(stack_name).stem
-    return Plan(name, machine, tuple(jobs), _together(catalog, stack), folders)
+    return Plan(name, machine, tuple(jobs), _together(stack, makes), folders)
 
 
-def archive_changed(catalog: Catalog, name: str, entry: RecipeLock) -> bool:
+def archive_changed(recipe: Recipe, folder: Path, entry: RecipeLock) -> bool:
     """Unlike a published one, an archive in the recipe's folder changes under the same name."""
-    if (path := catalog.recipe(name).source.path) is None:
+    if recipe.source.path is None:
         return False
-    archive = catalog.recipe_folder(name) / path
+    archive = folder / recipe.source.path
     return archive.is_file() and storage.sha256_of(archive) not in entry.source.values()
 
 
@@ -171,22 +173,18 @@ def _read_patch(path: Path) -> str:
     return text if re.search(r"^@@ [^\r\n]*\n", text, re.MULTILINE) else text.replace("\r\n", "\n")
 
 
-def _require_distinct(catalog: Catalog, stack: Stack) -> None:
+def _require_distinct(makes: Mapping[str, str]) -> None:
     makers: dict[str, str] = {}
-    for name in stack.order:
-        made = canonicalize_name(catalog.recipe(name).wheel.name)
+    for name, made in makes.items():
         if makers.setdefault(made, name) != name:
             raise ConfigError(f"{makers[made]} and {name} both build {made}", "use two stacks")
 
 
-def _together(catalog: Catalog, stack: Stack) -> tuple[tuple[str, ...], ...]:
+def _together(stack: Stack, makes: Mapping[str, str]) -> tuple[tuple[str, ...], ...]:
     grouped = {FFI_RECIPE, *(normal(name) for group in stack.together for name in group)}
     alone = [(name,) for name in stack.order if stack.together and name not in grouped]
     groups = [[FFI_RECIPE, *group] for group in (*stack.together, *alone)]
-    return tuple(
-        tuple(sorted({canonicalize_name(catalog.recipe(name).wheel.name) for name in group}))
-        for group in groups
-    )
+    return tuple(tuple(sorted({makes[normal(name)] for name in group})) for group in groups)
 
 
 def _closest_python(target: Target) -> str:

@@ -80,13 +80,14 @@ def lock_stack(
     old = None if upgrade else _existing(catalog, lock_name, StackLock)
     entries = {}
     with Index() as index:
-        for recipe in stack.order:
-            entry = old.recipes.get(recipe) if old else None
-            inputs = locks.recipe_inputs(catalog.recipe(recipe), target, stack.tvm_ffi)
-            if not entry or entry.inputs != inputs or jobs.archive_changed(catalog, recipe, entry):
-                progress.step(f"{recipe}: resolve the source and requirements")
-                entry = _resolve(catalog, recipe, stack.tvm_ffi, target_name, index)
-            entries[recipe] = entry
+        for member in stack.order:
+            recipe, folder = catalog.recipe(member), catalog.recipe_folder(member)
+            entry = old.recipes.get(member) if old else None
+            inputs = locks.recipe_inputs(recipe, target, stack.tvm_ffi)
+            if not entry or entry.inputs != inputs or jobs.archive_changed(recipe, folder, entry):
+                progress.step(f"{member}: resolve the source and requirements")
+                entry = _resolve(catalog, member, stack.tvm_ffi, target_name, index)
+            entries[member] = entry
     lock = StackLock(schema=1, recipes=entries)
     if lock == old:
         return None

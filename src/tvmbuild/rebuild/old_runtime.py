@@ -5,11 +5,9 @@ symbols of a current one that the tag's policy admits, at the versions it admits
 more fails to link, instead of failing to load on a user's machine.
 """
 
-import json
 import subprocess
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -17,6 +15,7 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerSymSection
 from elftools.elf.sections import SymbolTableSection
 
 from tvmbuild.dists.machines import Target
+from tvmbuild.dists.platform_policies import policies
 from tvmbuild.errors import BuildError, ConfigError
 
 _NONSHARED = Path(__file__).parent / "native" / "nonshared.cc"
@@ -52,8 +51,7 @@ def write_old_runtime(folder: Path, current: Path, target: Target, compiler: Pat
 
 
 def _admitted_versions(target: Target) -> set[str]:
-    policies = resources.files("auditwheel") / "policy" / "manylinux-policy.json"
-    for policy in json.loads(policies.read_bytes()):
+    for policy in policies("manylinux"):
         if policy["name"] == target.policy:
             families = policy["symbol_versions"][target.arch]
             return {f"{name}_{number}" for name in families for number in families[name]}

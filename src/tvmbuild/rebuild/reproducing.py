@@ -1,9 +1,11 @@
 """Build a wheel again from its provenance record alone, and compare the two."""
 
 import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from tvmbuild import documents
+from tvmbuild import documents, storage
 from tvmbuild.dists import provenance
 from tvmbuild.dists.machines import normal
 from tvmbuild.dists.wheel import read_wheel
@@ -12,6 +14,19 @@ from tvmbuild.rebuild import checkouts
 from tvmbuild.rebuild.catalog import Catalog
 from tvmbuild.rebuild.finishing import Recorded
 from tvmbuild.rebuild.jobs import Job, Plan
+
+
+@dataclass(frozen=True)
+class Comparison:
+    original: str
+    rebuilt: str
+    """The sha256 of each."""
+    members: Mapping[str, str]
+    """Each that is not the same in both, with how."""
+
+    @property
+    def identical(self) -> bool:
+        return self.original == self.rebuilt
 
 
 def plan_from(wheel: Path, catalog: Catalog, own: dict[str, Path]) -> Plan:
@@ -31,8 +46,12 @@ def plan_from(wheel: Path, catalog: Catalog, own: dict[str, Path]) -> Plan:
     return Plan(record.stack, recorded.machine, recorded.jobs, record.together, folders)
 
 
-def differences(original: Path, rebuilt: Path) -> dict[str, str]:
-    """Each member that is not the same in both, with how."""
+def compare(original: Path, rebuilt: Path) -> Comparison:
+    before, after = storage.sha256_of(original), storage.sha256_of(rebuilt)
+    return Comparison(before, after, {} if before == after else _differences(original, rebuilt))
+
+
+def _differences(original: Path, rebuilt: Path) -> dict[str, str]:
     before, after = read_wheel(original).members, read_wheel(rebuilt).members
     found = dict.fromkeys(before.keys() - after.keys(), "only in the original")
     found |= dict.fromkeys(after.keys() - before.keys(), "only in the rebuilt wheel")

@@ -1,12 +1,15 @@
 """Run one wheel on several tvm-ffi releases, to measure what `compat` predicts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from tvmbuild.abi import FFI_DISTRIBUTION
+from tvmbuild.abi.compatibility import Compatibility
+from tvmbuild.abi.records import Release
 from tvmbuild.abi.verdicts import Verdict
 from tvmbuild.dists import venvs
 from tvmbuild.dists.index import Index
@@ -25,6 +28,16 @@ def contradicts(verdict: Verdict, outcome: Outcome) -> bool:
     return (verdict, outcome.status) in ((Verdict.OK, "failed"), (Verdict.BROKEN, "passed"))
 
 
+def refutes(row: Compatibility, measured: Measured) -> bool:
+    """A run went against its verdict, or failed within the recommended range."""
+    recommended = {release.name for release in row.usable}
+    return any(
+        contradicts(row.judgements[name].verdict, outcome)
+        or (outcome.status == "failed" and name in recommended)
+        for name, outcome in measured.items()
+    )
+
+
 def require_installable(wheel: Path) -> None:
     try:
         tags = parse_wheel_filename(wheel.name)[3]
@@ -35,6 +48,21 @@ def require_installable(wheel: Path) -> None:
             f"cannot run {wheel.name}: it is not for this Python and machine",
             "leave out --run; the prediction works for any platform",
         )
+
+
+def releases_to_run(
+    known: Sequence[Release], ranges: Sequence[SpecifierSet], given: Container[str]
+) -> list[str]:
+    """Those in any of the ranges. With no range: each last post release, and those given."""
+    for wanted in ranges:
+        if not any(wanted.contains(release.version, True) for release in known):
+            raise UsageError(
+                f"no known tvm-ffi release matches {wanted}", "name its wheel as a target"
+            )
+    if ranges:
+        return [r.name for r in known if any(s.contains(r.version, True) for s in ranges)]
+    last = {r.version.base_version: r.name for r in known if not r.yanked}.values()
+    return [r.name for r in known if r.name in last or r.name in given]
 
 
 def runtimes(versions: Sequence[str], given: Mapping[str, Path]) -> dict[str, Path]:

@@ -26,13 +26,13 @@ def cuda_target() -> None:
         raise SystemExit(f"expected a CUDA target, and got {target}")
 
 
-def error() -> None:
+def error(**target: str) -> None:
     """Errors that TVM's C++ makes and Python frees: one thrown straight, and one rethrown."""
     import tvm
 
     for function, argument in (
         (tvm.ir.Op.get, "no_such_name"),
-        (tvm.target.Target, {"kind": "cuda", "no_such_name": 1}),
+        (tvm.target.Target, {"kind": "cuda", **target, "no_such_name": 1}),
     ):
         try:
             function(argument)

@@ -1,4 +1,4 @@
-"""The options that `build`, `lock` and `verify` share."""
+"""The options that choose a stack, a target and the folders that hold them."""
 
 import argparse
 from importlib.util import find_spec
