@@ -4,11 +4,14 @@ import base64
 import csv
 import hashlib
 import io
+import random
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 MANYLINUX = "py3-none-manylinux_2_28_x86_64"
+BALLAST = {"demo/weights": random.Random(0).randbytes(1 << 20)}
+"""Makes a wheel large enough to be cached."""
 
 
 def make_wheel(

@@ -1,8 +1,8 @@
 import os
-import random
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,23 +10,16 @@ from isal import igzip
 
 import tvmbuild
 from tests.compiling import MACOS, WINDOWS
-from tests.wheels import make_wheel
-from tvmbuild.audit import audit
-from tvmbuild.audit.rules import PROBES
+from tests.wheels import BALLAST, make_wheel
+from tvmbuild.audit import audit as any_audit
+from tvmbuild.audit.checks import PROBES
 from tvmbuild.binary import fatbin
-from tvmbuild.dists import facts_cache
+from tvmbuild.cache import entries
 from tvmbuild.dists.facts_cache import FactsCache
 from tvmbuild.dists.wheel import read_wheel
 
-BALLAST = {"demo/weights": random.Random(0).randbytes(facts_cache.MIN_WHEEL_SIZE)}
-
-
-@pytest.fixture
-def facts(tmp_path, monkeypatch):
-    monkeypatch.setenv("TVMBUILD_CACHE_DIR", str(tmp_path / "cache"))
-    # Someone may be editing the checkout while the tests run.
-    monkeypatch.setattr(facts_cache, "_IMPORTED_AT", float("inf"))
-    return tmp_path / "cache" / "facts"
+# With a snapshot no result is kept, so each audit goes to the facts.
+audit = partial(any_audit, snapshot=True)
 
 
 @pytest.fixture
@@ -126,7 +119,7 @@ def test_what_has_gone_unused_makes_room(facts, tmp_path, monkeypatch):
     (dropped,) = set(facts.iterdir()) - {kept}
     os.utime(kept, (1, 1))
     os.utime(dropped, (2, 2))
-    monkeypatch.setattr(facts_cache, "MAX_SIZE", kept.stat().st_size * 5 // 2)
+    monkeypatch.setattr(entries, "MAX_SIZE", kept.stat().st_size * 5 // 2)
     audit([used, new])
 
     assert (kept.exists(), dropped.exists(), len(stamps(facts))) == (True, False, 2)
@@ -148,7 +141,7 @@ def test_an_edit_to_a_reader_is_seen_at_once(facts, wheel, tmp_path):
 
 
 def test_nothing_is_cached_by_a_process_older_than_its_code(facts, wheel, monkeypatch):
-    monkeypatch.setattr(facts_cache, "_IMPORTED_AT", -1)
+    monkeypatch.setattr(entries, "_IMPORTED_AT", -1)
     audit([wheel])
 
     assert not facts.exists()

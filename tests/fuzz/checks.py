@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tvmbuild.abi import throw_sites
-from tvmbuild.audit.rules import PROBES, RULES
+from tvmbuild.audit.checks import ALONE, PROBES
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import Binary, MalformedError, Segment, bodies, fatbin, mangling
 from tvmbuild.dists import dist_info
@@ -91,8 +91,8 @@ def metadata(data: bytes) -> bool:
 
 def _judge(distribution: Distribution) -> None:
     subject = Subject(distribution, [distribution])
-    for rule in RULES.values():
-        assert all(finding.message for finding in rule.check(subject))
+    for check in ALONE:
+        assert all(finding.message for finding in check(subject))
 
 
 @contextmanager

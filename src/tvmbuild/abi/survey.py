@@ -11,6 +11,7 @@ from tvmbuild.abi.consumers import Consumer
 from tvmbuild.abi.records import Release
 from tvmbuild.dists import targets as target_files
 from tvmbuild.dists.distribution import Distribution
+from tvmbuild.dists.folders import wheels_in
 from tvmbuild.dists.wheel import LIBRARY_NAME
 from tvmbuild.errors import InputError, UsageError
 
@@ -66,7 +67,7 @@ def survey(targets: Iterable[str | Path], platform: str | None = None) -> Survey
 def _is_source(target: str | Path) -> bool:
     path = Path(target)
     if str(target) and path.is_dir():
-        return not any(child.suffix.lower() == ".whl" for child in path.iterdir())
+        return not wheels_in(path)
     return path.is_file() and path.name.lower().endswith(_SDIST_ENDINGS)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tvmbuild.abi import recording
-from tvmbuild.audit import identity, own_rules, remedies
+from tvmbuild.audit import checks, identity, own_rules, remedies
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.loader import Members
 from tvmbuild.audit.policy import Policy
@@ -60,9 +60,9 @@ def judge(
             own += _alone(subject, policy, [distribution.path for distribution in supplied])
     if together:
         members = Members(subjects)
-        for rule in RULES.values():
+        for check in checks.TOGETHER:
             with reader.reporting(environment or "the set"):
-                for subject, finding in rule.check_set(members):
+                for subject, finding in check(members):
                     findings[subject].append(finding)
 
     has_input = {
@@ -79,7 +79,7 @@ def judge(
 
 
 def _alone(subject: Subject, policy: Policy, dependencies: Sequence[Path]) -> list[Finding]:
-    findings = [finding for rule in RULES.values() for finding in rule.check(subject)]
+    findings = [finding for check in checks.ALONE for finding in check(subject)]
     findings += own_rules.check(subject, policy)
     if subject.distribution.installed:
         # These warn of neighbours that may come. Here the set's rules judge those that have.

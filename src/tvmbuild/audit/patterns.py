@@ -7,10 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from tvmbuild.binary.mangling import demangle, owner
+from tvmbuild.binary.mangling import NAMESPACE, demangle, owner
 from tvmbuild.dists.distribution import installed_path
-
-NAMESPACE = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*", re.ASCII)
 
 # Projects that are known by another name than their namespace.
 _ALSO = {"protobuf": "google::protobuf", "abseil": "absl"}

@@ -3,14 +3,14 @@
 import os
 import re
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from tvmbuild import documents
-from tvmbuild.audit import patterns
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.rules import rule_named
+from tvmbuild.binary.mangling import NAMESPACE
 from tvmbuild.documents import Table
 from tvmbuild.errors import ConfigError, UsageError
 
@@ -39,6 +39,9 @@ class Ignore(Table, frozen=True):
     def rule_name(self) -> str:
         return _rule(self.rule)
 
+    def has_expired(self, today: date) -> bool:
+        return self.expires is not None and self.expires < today
+
 
 class ExportList(Table, frozen=True):
     member: str
@@ -61,7 +64,7 @@ class Settings(Table, frozen=True):
         if len(set(map(_rule, self.severity))) < len(self.severity):
             raise ValueError("`severity` has one rule under two spellings")
         for namespace in self.forbidden_namespaces:
-            if not patterns.NAMESPACE.fullmatch(namespace):
+            if not NAMESPACE.fullmatch(namespace):
                 raise ValueError(
                     f"{namespace!r} in `forbidden-namespaces` is not a namespace, "
                     "such as 'absl' or 'google::protobuf'"
@@ -72,6 +75,8 @@ class Settings(Table, frozen=True):
 class Policy:
     path: Path | None = None
     settings: Settings = field(default_factory=lambda: Settings(schema=1))
+    # UTC, so that a laptop and a CI runner agree on the day that an ignore ends.
+    today: date = field(default_factory=lambda: datetime.now(UTC).date())
 
     def severity_of(self, finding: Finding) -> Severity:
         """A note is harmless as it stands, as an export on Windows is, so it stays a note."""

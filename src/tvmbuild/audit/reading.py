@@ -1,7 +1,7 @@
 """Read what a run names, and keep what could not be read apart from what could."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tvmbuild.abi import advisories
 from tvmbuild.audit.findings import Failure
+from tvmbuild.cache.entries import Hashed
 from tvmbuild.dists import targets
 from tvmbuild.dists.distribution import Distribution, Probe
 from tvmbuild.dists.facts_cache import FactsCache
@@ -29,6 +30,8 @@ class Reader:
     progress: Callable[[str], None]
     cache: bool = True
     """False neither reads nor writes the cache of wheels' facts, as `--no-cache` asks."""
+    hashes: Mapping[Path, Hashed] = field(default_factory=dict)
+    """Of the wheels that this run has hashed already."""
     failures: list[Failure] = field(default_factory=list)
     _seen: set[str] = field(default_factory=set)
 
@@ -74,7 +77,9 @@ class Reader:
         def read(path: Path) -> Distribution:
             if not targets.is_wheel(path):
                 return read_loose(path, self.probes)
-            return facts.read_wheel(path) if facts else read_wheel(path, self.probes, keep)
+            if facts:
+                return facts.read_wheel(path, self.hashes.get(path))
+            return read_wheel(path, self.probes, keep)
 
         distributions = []
         pool = ThreadPoolExecutor(min(_cores(), _MOST_AT_ONCE))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime
 
 from tvmbuild.audit import identity, patterns
 from tvmbuild.audit.baseline import Entry
@@ -17,8 +16,6 @@ class Sieve:
     """Serves one run, since it remembers which ignores were of use."""
 
     policy: Policy
-    # UTC, so that a laptop and a CI runner agree on the day that an ignore ends.
-    today: date = field(default_factory=lambda: datetime.now(UTC).date())
     _used: set[Ignore] = field(default_factory=set)
 
     def sift(
@@ -36,14 +33,14 @@ class Sieve:
         if not ignores and before is None:
             return graded, []
 
-        parts = identity.parts(finding)
+        parts, today = identity.parts(finding), self.policy.today
         known = before.knows(finding, cause) if before else [False] * len(parts)
         left: list[int] = []
         taken: dict[Ignore | None, list[int]] = {}
         for index, part in enumerate(parts):
             matching = [ignore for ignore in ignores if _matches(ignore, part)]
             self._used.update(matching)
-            if current := next((i for i in matching if not self._has_expired(i)), None):
+            if current := next((i for i in matching if not i.has_expired(today)), None):
                 taken.setdefault(current, []).append(index)
             # An expiry would mean nothing if the baseline then excused the finding.
             elif known[index] and not matching:
@@ -64,7 +61,7 @@ class Sieve:
     def stale(self, judged: Sequence[Distribution], idle: Collection[str]) -> Iterator[Finding]:
         """Call it last. An ignore is not unused if its rule is `idle` or its wheel is absent."""
         for ignore in self.policy.settings.ignore:
-            if self._has_expired(ignore):
+            if ignore.has_expired(self.policy.today):
                 state = f"expired on {ignore.expires}"
                 fix = "fix what it hid and delete it, or move `expires`"
             elif ignore in self._used or ignore.rule_name in idle:
@@ -81,9 +78,6 @@ class Sieve:
                 detail=f"Its reason was: {ignore.reason}",
                 fix=fix,
             )
-
-    def _has_expired(self, ignore: Ignore) -> bool:
-        return ignore.expires is not None and ignore.expires < self.today
 
 
 def _was_not_read(finding: Finding, distribution: Distribution) -> bool:

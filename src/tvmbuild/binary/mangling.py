@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from functools import cache
 
+NAMESPACE = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*", re.ASCII)
+
 _OFFSET = r"(?:hn?\d+_|vn?\d+_n?\d+_)"
 _BEFORE_SCOPE = rf"""_Z
     (?: T[VTC] | T[IS][PKVRO]*      # vtables, and typeinfo, which may be of a pointer

@@ -1,1 +1,1 @@
-"""What is in the cache, and how it is pruned. `storage` says where it is."""
+"""The per-user cache: what an audit keeps in it, what it holds in all, and how it is pruned."""

@@ -105,7 +105,7 @@ def _of_a_tool(name: str, summary: str) -> Kind:
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("facts", "what audits have read from wheels", _facts),
+        Kind("facts", "what audits have read and found in wheels", _facts),
         Kind("downloads", "wheels and source archives", _downloads),
         Kind("git", "checkouts of pinned commits", _git),
         Kind("toolchains", "installed compilers and Pythons", _toolchains),

@@ -6,9 +6,8 @@ import sys
 from pathlib import Path
 from typing import TextIO
 
-from tvmbuild.audit import Result, Severity, audit, baseline, policy
+from tvmbuild.audit import Result, Severity, audit, policy
 from tvmbuild.cli import _files, _recipe_options
-from tvmbuild.dists import machines
 from tvmbuild.errors import UsageError
 from tvmbuild.report import text
 
@@ -47,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="for NAME==VERSION: any part of the platform tag to fetch (default: this machine's)",
     )
     parser.add_argument(
-        "--no-cache", action="store_true", help="read every wheel anew, and keep no facts about it"
+        "--no-cache", action="store_true", help="read every wheel anew, and keep nothing about it"
     )
 
     gate = parser.add_argument_group("what fails the audit")
@@ -104,12 +103,17 @@ def run(args: argparse.Namespace) -> int:
         [path for _, path in args.output] + ([args.save_baseline] if args.save_baseline else []),
         inputs=[*args.targets, *args.dependencies, *args.baseline, chosen.path or ""],
     )
+    target = None
+    if args.target is not None:
+        from tvmbuild.dists import machines
+
+        target = machines.load(args.target, args.recipes)
     result = audit(
         args.targets,
         dependencies=args.dependencies,
         together=args.together,
         environment=Path(args.env) if args.env else None,
-        target=None if args.target is None else machines.load(args.target, args.recipes),
+        target=target,
         platform=args.platform,
         policy=chosen,
         baseline=args.baseline,
@@ -140,6 +144,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _save(result: Result, path: Path) -> None:
+    from tvmbuild.audit import baseline
+
     assert result.snapshot is not None
     if result.failures:
         raise UsageError(f"{path} was not written, since it would lack what could not be read")

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from tvmbuild.dists.distribution import Distribution, Probe
+from tvmbuild.dists.folders import wheels_in
 from tvmbuild.dists.loose import read_loose
 from tvmbuild.dists.machines import Target
 from tvmbuild.dists.wheel import read_wheel
@@ -26,7 +27,7 @@ def locate(
     if not str(target):
         raise UsageError("a target is an empty string")
     if path.is_dir():
-        wheels = sorted(child for child in path.iterdir() if child.suffix.lower() == ".whl")
+        wheels = wheels_in(path)
         if not wheels:
             raise InputError(f"the folder {path} holds no wheel")
         return wheels

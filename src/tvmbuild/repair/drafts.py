@@ -7,7 +7,7 @@ from pathlib import Path
 from zipfile import ZipInfo
 
 from tvmbuild import __version__, documents, storage
-from tvmbuild.audit.rules import PROBES
+from tvmbuild.audit.checks import PROBES
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import MalformedError
 from tvmbuild.dists import dist_info, metadata, provenance

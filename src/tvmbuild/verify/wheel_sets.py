@@ -9,6 +9,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from tvmbuild.dists import provenance
 from tvmbuild.dists.distribution import installed_path
+from tvmbuild.dists.folders import wheels_in
 from tvmbuild.dists.machines import Target
 from tvmbuild.dists.wheel import read_wheel
 from tvmbuild.errors import InputError
@@ -54,7 +55,7 @@ def _files(targets: Sequence[Path]) -> Iterator[Path]:
     for target in targets:
         paths = [target]
         if target.is_dir():
-            paths = sorted(path for path in target.iterdir() if path.suffix.lower() == ".whl")
+            paths = wheels_in(target)
         elif not target.exists():
             raise InputError(f"{target} does not exist")
         if not paths:

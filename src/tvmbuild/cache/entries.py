@@ -1,0 +1,116 @@
+"""What an audit keeps for the next one, by the hash of the wheels and of the code that read them.
+
+An entry is gzipped MessagePack, decoded against fixed types, so it can hold nothing that runs. One
+that fails its checksum or its types counts as absent, and a cache that cannot be written as none.
+"""
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+import msgspec
+from isal import igzip_lib, isal_zlib
+
+from tvmbuild import storage
+
+MIN_WHEEL_SIZE = 1 << 20
+"""A smaller wheel is read about as fast as it is looked up."""
+MAX_SIZE = 1 << 30
+
+_T = TypeVar("_T")
+_PACKAGE = Path(__file__).parent.parent
+_LIBRARIES = ("elftools", "macholib", "packaging", "pefile")
+_IMPORTED_AT = time.time()
+_GZIP = 31
+_UNUSABLE = (OSError, ValueError, TypeError, LookupError, msgspec.MsgspecError, igzip_lib.IsalError)
+
+
+class Hashed(NamedTuple):
+    path: Path
+    stamp: tuple[int, ...]
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(path, _stamp(path), storage.sha256_of(path))
+
+    def is_current(self) -> bool:
+        """If the file is being written, what was read from it may not go with the hash."""
+        with suppress(OSError):
+            return _stamp(self.path) == self.stamp
+        return False
+
+
+def named(*key: object) -> Path:
+    return _folder() / hashlib.sha256(ascii(key).encode()).hexdigest()
+
+
+def load(entry: Path, decode: Callable[[bytes], _T]) -> _T | None:
+    try:
+        value = decode(isal_zlib.decompress(entry.read_bytes(), _GZIP))
+    except _UNUSABLE:  # type: ignore[misc]  # isal's stubs give an instance
+        return None
+    with suppress(OSError):
+        os.utime(entry)
+    return value
+
+
+def save(entry: Path, encode: Callable[[], bytes]) -> None:
+    storage.cache_dir(hold=False)
+    # A crafted binary can hold a number that MessagePack cannot, and a path need not be Unicode.
+    unfit = (OverflowError, UnicodeError, KeyError, TypeError)
+    with suppress(OSError, *unfit), storage.whole_file(entry) as partial:
+        partial.write_bytes(isal_zlib.compress(encode(), 1, _GZIP))
+
+
+def trim() -> None:
+    """Past `MAX_SIZE`, delete what has gone unused for longest."""
+    with suppress(OSError):
+        statuses = {file: file.stat() for file in _folder().glob("[0-9a-f]" * 64 + "*")}
+        room = MAX_SIZE
+        for file in sorted(statuses, key=lambda file: -statuses[file].st_mtime):
+            room -= statuses[file].st_size
+            if room < 0:
+                file.unlink()
+
+
+def tool_version() -> str | None:
+    """A hash of the code and data that an audit runs on; a version number misses an edit.
+
+    None if a file has changed under this process, which may then be running other code.
+    """
+    digest = hashlib.sha256(f"{sys.version} {sys.platform}".encode())
+    try:
+        for path in _tool_files():
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                digest.update(hashlib.sha256(file.read()).digest())
+                if os.fstat(file.fileno()).st_mtime > _IMPORTED_AT:
+                    return None
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def _tool_files() -> Iterator[str | Path]:
+    for folder, children, files in os.walk(_PACKAGE):
+        children[:] = sorted(set(children) - {"__pycache__", "recipes"})
+        yield from (f"{folder}/{file}" for file in sorted(files))
+    # Each gives its version in its top module. importlib.metadata would take longer than all this.
+    yield from (spec.origin for spec in map(find_spec, _LIBRARIES) if spec and spec.origin)
+    if (spec := find_spec("auditwheel")) and spec.origin:
+        yield from sorted(Path(spec.origin).with_name("policy").glob("*-policy.json"))
+
+
+def _folder() -> Path:
+    return storage.cache_location() / "facts"
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
