@@ -31,6 +31,9 @@ _in_llvm_namespace = owned_by("llvm", "mlir")
 
 
 def is_llvm(name: str) -> bool:
+    # Of most tables, the substrings alone rule out nearly every name.
+    if "llvm" not in name and "mlir" not in name and "LLVM" not in name:
+        return False
     return _in_llvm_namespace(name) or _C_API.fullmatch(name) is not None
 
 
