@@ -1,13 +1,12 @@
 """The function behind each rule, and what they need to be read for them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from tvmbuild.abi import fingerprints
 from tvmbuild.audit import (
-    collisions,
     contexts,
     cuda,
-    duplicates,
     ffi,
     integrity,
     libraries,
@@ -16,11 +15,12 @@ from tvmbuild.audit import (
     runtimes,
 )
 from tvmbuild.audit.findings import Finding
-from tvmbuild.audit.loader import Members
 from tvmbuild.audit.subject import Subject
 from tvmbuild.binary import fatbin
 from tvmbuild.dists.distribution import Probe
 from tvmbuild.dists.machines import Target
+
+_Blamed = Iterable[tuple[Subject, Finding]]
 
 ALONE: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
     llvm.exports,
@@ -36,14 +36,17 @@ ALONE: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
     platforms.tags,
     integrity.defects,
 )
-TOGETHER: tuple[Callable[[Members], Iterable[tuple[Subject, Finding]]], ...] = (
-    collisions.collisions,
-    duplicates.duplicates,
-)
-"""Each is called once, where the targets are judged as one process."""
 
 PROBES: tuple[Probe, ...] = (fingerprints.probe, contexts.probe)
 """What the rules need from a binary's code and data, beyond its facts."""
+
+
+def together(subjects: Sequence[Subject]) -> Iterator[Callable[[], _Blamed]]:
+    """The rules on a whole process. Most audits have none, and never import the loader's model."""
+    from tvmbuild.audit import collisions, duplicates, loader
+
+    members = loader.Members(subjects)
+    return (partial(check, members) for check in (collisions.collisions, duplicates.duplicates))
 
 
 def probes_for(target: Target | None) -> tuple[Probe, ...]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from tvmbuild.abi import recording
 from tvmbuild.audit import checks, identity, own_rules, remedies
 from tvmbuild.audit.findings import Finding, Severity
-from tvmbuild.audit.loader import Members
 from tvmbuild.audit.policy import Policy
 from tvmbuild.audit.reading import Reader
 from tvmbuild.audit.rules import RULES
@@ -59,10 +58,9 @@ def judge(
         with reader.reporting(subject.distribution.path):
             own += _alone(subject, policy, [distribution.path for distribution in supplied])
     if together:
-        members = Members(subjects)
-        for check in checks.TOGETHER:
+        for check in checks.together(subjects):
             with reader.reporting(environment or "the set"):
-                for subject, finding in check(members):
+                for subject, finding in check():
                     findings[subject].append(finding)
 
     has_input = {
