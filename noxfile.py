@@ -89,10 +89,10 @@ def fuzz(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure each figure beside its peer. The first argument names one file of bench/."""
-    install(session)
+    """Measure each figure beside its peer, for hours. The first argument names a file of bench/."""
+    install(session, "test")
     name, *arguments = session.posargs or [""]
-    for script in [name] if name else ["audit", "environment", "repair"]:
+    for script in [name] if name else ["audit", "environment", "repair", "build"]:
         session.run("python", f"bench/{script}.py", *arguments)
 
 

@@ -2,20 +2,21 @@
 
 python bench/audit.py [--parts PART...] [--rounds N]
 
-Everything is timed as a whole process, from `wait4`, on two cores. `auditwheel show` runs once,
-since it takes a minute on triton; the rest run in turns, and the median counts.
+Everything is timed as a whole process, from `wait4`, on two cores. A command and its peer run in
+turns, and the median counts.
 """
 
 import argparse
+import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+import timing
+from timing import TVMBUILD, Command, Sample, ratio, row
 
 from tvmbuild.dists.index import fetch
 
@@ -31,21 +32,9 @@ WHEELS = {
 """Each with how many times faster than `auditwheel show` its audit should be."""
 PARTS = (*WHEELS, "repeat", "parallel", "scaling", "startup")
 
-TVMBUILD = (sys.executable, "-m", "tvmbuild")
 CACHED = (*TVMBUILD, "audit")
 AUDIT = (*CACHED, "--no-cache")
 HASH = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
-
-Command = Sequence[str | Path]
-
-
-class Sample(NamedTuple):
-    wall: float
-    cpu: float
-    memory: float
-
-    def __str__(self) -> str:
-        return f"{self.wall:7.2f} s wall{self.cpu:7.2f} s CPU"
 
 
 class Bench:
@@ -60,29 +49,10 @@ class Bench:
         self.once([sys.executable, "-m", "auditwheel", "show", self.empty])
 
     def once(self, command: Command) -> Sample:
-        with tempfile.TemporaryFile() as errors:
-            started = time.perf_counter()
-            child = subprocess.Popen(
-                command, stdout=subprocess.DEVNULL, stderr=errors, env=self.env
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-            wall = time.perf_counter() - started
-            child.returncode = os.waitstatus_to_exitcode(status)
-            errors.seek(0)
-            said = errors.read().decode(errors="replace")
-        # An audit with findings ends with 1, and so does a crash.
-        if child.returncode not in (0, int("tvmbuild" in command)) or "Traceback" in said:
-            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{said}")
-        memory = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
-        return Sample(wall, usage.ru_utime + usage.ru_stime, memory)
+        return timing.once(command, env=self.env, statuses=(0, int("tvmbuild" in command)))
 
     def medians(self, *commands: Command) -> list[Sample]:
-        # In turns, so that a change in the machine's load falls on all alike.
-        rounds = [[self.once(command) for command in commands] for _ in range(self.rounds)]
-        return [
-            Sample(*map(statistics.median, zip(*samples, strict=True)))
-            for samples in zip(*rounds, strict=True)
-        ]
+        return timing.medians((partial(self.once, command) for command in commands), self.rounds)
 
     def library(self, symbols: int) -> Path:
         """It exports this many functions of LLVM's, so that every one is evidence."""
@@ -98,15 +68,6 @@ class Bench:
         return make_wheel(self.scratch / folder, placed, name=name)
 
 
-def row(name: str, sample: Sample, remark: str = "", *, memory: bool = True) -> None:
-    peak = f"{sample.memory:5.0f} MiB" if memory else ""
-    print(f"  {name:26}{sample}{peak}  {remark}".rstrip(), flush=True)
-
-
-def ratio(one: Sample, other: Sample) -> str:
-    return f"{one.wall / other.wall:.1f} by wall, {one.cpu / other.cpu:.1f} by CPU"
-
-
 def published(project: str) -> Path:
     return fetch(project, WHEELS[project][0])
 
@@ -114,22 +75,37 @@ def published(project: str) -> Path:
 def against_auditwheel(bench: Bench, project: str) -> None:
     wheel = published(project)
     print(f"{wheel.name}, {wheel.stat().st_size / 1e6:.0f} MB")
-    peer = bench.once([sys.executable, "-m", "auditwheel", "show", wheel])
-    (ours,) = bench.medians([*AUDIT, wheel])
-    row("auditwheel show", peer)
+    show, audit = [sys.executable, "-m", "auditwheel", "show", wheel], [*AUDIT, wheel]
+    peer, ours = bench.medians(show, audit)
+    row("auditwheel show", peer, memory=True)
     targets = f"targets: {WHEELS[project][1]} by wall, under 300 MiB"
-    row("tvmbuild audit --no-cache", ours, f"times faster: {ratio(peer, ours)} ({targets})")
+    row(
+        "tvmbuild audit --no-cache",
+        ours,
+        f"times faster: {ratio(peer, ours)} ({targets})",
+        memory=True,
+    )
 
 
 def repeat(bench: Bench) -> None:
-    print("A repeat audit, from the facts cache")
+    print("A repeat audit, beside a process that only hashes the wheel")
+    # Another policy makes a new result from the cached facts.
+    policy = bench.scratch / "tvmbuild.toml"
+    numbers = itertools.count()
+
+    def with_a_new_policy(wheel: Path) -> Sample:
+        ignore = f'[[ignore]]\nrule = "cuda-arch"\nreason = "number {next(numbers)}"'
+        policy.write_text(f"schema = 1\n{ignore}\n")
+        return bench.once([*CACHED, "--policy", policy, wheel])
+
     for project in WHEELS:
         wheel = published(project)
         bench.once([*CACHED, wheel])
-        hashing, ours = bench.medians([sys.executable, "-c", HASH, wheel], [*CACHED, wheel])
-        row(f"hashing {project}", hashing, memory=False)
-        row(f"auditing {project}", ours, f"times as long: {ratio(ours, hashing)}")
-    row("auditing an empty wheel", *bench.medians([*CACHED, bench.empty]))
+        hashing, same = bench.medians([sys.executable, "-c", HASH, wheel], [*CACHED, wheel])
+        (other,) = timing.medians([partial(with_a_new_policy, wheel)], bench.rounds)
+        row(f"hashing {project}", hashing)
+        row("the same audit again", same, f"times as long: {ratio(same, hashing)}")
+        row("with another policy", other, f"times as long: {ratio(other, hashing)}")
 
 
 def parallel(bench: Bench) -> None:
@@ -138,8 +114,8 @@ def parallel(bench: Bench) -> None:
     together, *alone = bench.medians([*AUDIT, *wheels], *([*AUDIT, wheel] for wheel in wheels))
     walls, cpus, memories = zip(*alone, strict=True)
     apart = Sample(sum(walls), sum(cpus), max(memories))
-    row("in three runs", apart)
-    row("in one run", together, f"times faster: {ratio(apart, together)}")
+    row("in three runs", apart, memory=True)
+    row("in one run", together, f"times faster: {ratio(apart, together)}", memory=True)
 
 
 def scaling(bench: Bench) -> None:
@@ -161,9 +137,9 @@ def scaling(bench: Bench) -> None:
         targets = bench.empty, make(count), make(10 * count)
         base, one, ten = bench.medians(*([*AUDIT, target] for target in targets))
         net = [Sample(s.wall - base.wall, s.cpu - base.cpu, s.memory) for s in (one, ten)]
-        row(f"{count:,} {make.__name__}", net[0], memory=False)
+        row(f"{count:,} {make.__name__}", net[0])
         growth = f"times as long: {ratio(net[1], net[0])}"
-        row(f"{10 * count:,} {make.__name__}", net[1], growth, memory=False)
+        row(f"{10 * count:,} {make.__name__}", net[1], growth)
 
 
 def startup(bench: Bench) -> None:
@@ -172,13 +148,8 @@ def startup(bench: Bench) -> None:
     for command in commands:
         bench.once(command)
     peer, ours = bench.medians(*commands)
-    row("argparse, json, zipfile", peer, memory=False)
-    row(
-        "tvmbuild --help",
-        ours,
-        f"times as long: {ratio(ours, peer)} (target: under 3)",
-        memory=False,
-    )
+    row("argparse, json, zipfile", peer)
+    row("tvmbuild --help", ours, f"times as long: {ratio(ours, peer)} (target: under 3)")
 
 
 def main() -> None:

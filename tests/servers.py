@@ -34,3 +34,13 @@ def serving(command, port, **options):
             yield
         finally:
             server.terminate()
+
+
+@contextmanager
+def redis(folder):
+    """Yields its URL."""
+    program, port = programs(folder / "redis", "redis-server"), free_port()
+    options = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--loglevel", "warning"]
+    command = [program / "redis-server", *options]
+    with serving(command, port, cwd=folder, stdout=subprocess.DEVNULL):
+        yield f"redis://127.0.0.1:{port}"

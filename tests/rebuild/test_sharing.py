@@ -18,10 +18,8 @@ needs_distcc = pytest.mark.skipif(not shutil.which("distccd"), reason="distcc is
 
 @pytest.fixture
 def redis(tmp_path):
-    program, port = servers.programs(tmp_path / "redis", "redis-server"), servers.free_port()
-    options = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--loglevel", "warning"]
-    with servers.serving([program / "redis-server", *options], port, cwd=tmp_path):
-        yield f"redis://127.0.0.1:{port}"
+    with servers.redis(tmp_path) as url:
+        yield url
 
 
 @pytest.fixture

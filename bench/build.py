@@ -1,0 +1,209 @@
+"""Measure each figure of `tvmbuild build tvm` beside its peer, and print the ratios.
+
+python bench/build.py [--parts PART...] [--folder DIR] [--rounds N]
+
+`upstream` and `cold` take hours. Their wheels and times stay in the folder, so the other parts can
+be run again alone. Downloads and the toolchain are fetched before any clock starts.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import timing
+from timing import TVMBUILD, Sample, row
+
+from tvmbuild import storage
+from tvmbuild.dists import venvs
+from tvmbuild.dists.index import Index
+from tvmbuild.rebuild import jobs, sources, toolchain
+from tvmbuild.rebuild.catalog import Catalog, host_target
+
+HERE = Path(__file__).absolute().parent
+sys.path.insert(0, str(HERE.parent))
+from tests import servers  # noqa: E402
+from tests.rebuild import slices  # noqa: E402
+
+FETCHED = ("conda", "downloads", "toolchains", "uv")
+
+
+class Bench:
+    def __init__(self, folder: Path, rounds: int) -> None:
+        self.folder, self.rounds = folder, rounds
+        self.cache, self.wheels = folder / "cache", folder / "wheels"
+        os.environ["TVMBUILD_CACHE_DIR"] = str(self.cache)
+        for name in ("TVMBUILD_REMOTE_CACHE", "TVMBUILD_DISTCC"):
+            os.environ.pop(name, None)
+
+    def fetch(self) -> None:
+        catalog = Catalog()
+        plan = jobs.plan(catalog, "default", jobs.machine_for(catalog, host_target()), ["tvm"])
+        toolchain.install(plan.machine)
+        with Index() as index:
+            for job in plan.jobs:
+                sources.pin(job.recipe.source, job.ffi, plan.folders[job.name], index)
+                for name, sha256 in (job.sdks | job.requires).items():
+                    index.fetch(name.partition("-")[0], name, sha256)
+
+    def keep(self, name: str, sample: Sample) -> Sample:
+        (self.folder / f"{name}.json").write_text(json.dumps(sample._asdict()))
+        return sample
+
+    def kept(self, name: str) -> Sample:
+        if not (path := self.folder / f"{name}.json").exists():
+            raise SystemExit(f"run the part {name.partition('-')[0]} first")
+        return Sample(**json.loads(path.read_text()))
+
+    def share_of_cold(self, sample: Sample) -> str:
+        wall, cpu, _ = map(sum, zip(self.kept("cold-ffi"), self.kept("cold"), strict=True))
+        return f"of cold: {sample.wall / wall:.1%} by wall, {sample.cpu / cpu:.1%} by CPU"
+
+    def stacks(self) -> dict[str, list[Path]]:
+        """Each TVM, with the one tvm-ffi that both run on."""
+        self.kept("cold"), self.kept("upstream")
+        ffi, ours = sorted(self.wheels.glob("*.whl"))
+        (theirs,) = self.folder.glob("upstream/raw/*.whl")
+        return {"upstream's": [ffi, theirs], "ours": [ffi, ours]}
+
+    def elsewhere(self, name: str, shared: tuple[str, ...], *options: str, remark: str) -> None:
+        """Build from a copy of this checkout, in a cache that has only these parts of ours."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            checkout, cache = Path(scratch, "checkout"), Path(scratch, "cache")
+            for part in ("src", "recipes"):
+                shutil.copytree(HERE.parent / part, checkout / part)
+            cache.mkdir()
+            for part in shared:
+                (cache / part).symlink_to(self.cache / part)
+            env = {"PYTHONPATH": str(checkout / "src"), "TVMBUILD_CACHE_DIR": str(cache)}
+            command = [*TVMBUILD, "build", "tvm", "-w", "wheels", *options]
+            sample = timing.once(command, env=os.environ | env, cwd=checkout)
+            same = hashes(checkout / "wheels") == hashes(self.wheels)
+            row(name, sample, f"{self.share_of_cold(sample)} {remark}")
+            print(f"    {hits(cache)}; {'the same' if same else 'OTHER'} bytes", flush=True)
+
+
+def hashes(folder: Path) -> dict[str, str]:
+    return {path.name: storage.sha256_of(path) for path in folder.iterdir()}
+
+
+def logs(cache: Path) -> list[Path]:
+    return sorted(cache.glob("work/*/*/*/logs/ccache.log"))
+
+
+def hits(cache: Path) -> str:
+    lines = Counter(line for log in logs(cache) for line in log.read_text().splitlines())
+    found, missed = lines["direct_cache_hit"] + lines["preprocessed_cache_hit"], lines["cache_miss"]
+    return f"{found} hits, {missed} misses"
+
+
+def cold(bench: Bench) -> None:
+    print("With no compiled object, work folder or wheel", flush=True)
+    for path in (*(bench.cache / name for name in ("ccache", "work", "wheels")), bench.wheels):
+        shutil.rmtree(path, ignore_errors=True)
+    for name, recipe in (("cold-ffi", "tvm-ffi"), ("cold", "tvm")):
+        (bench.folder / f"{name}.json").unlink(missing_ok=True)
+        sample = timing.once([*TVMBUILD, "build", recipe, "-w", bench.wheels])
+        row(recipe, bench.keep(name, sample), hits(bench.cache), memory=True)
+
+
+def upstream(bench: Bench) -> None:
+    bench.kept("cold")
+    (bench.folder / "upstream.json").unlink(missing_ok=True)
+    shutil.rmtree(bench.folder / "upstream", ignore_errors=True)
+    (ffi,) = bench.wheels.glob("apache_tvm_ffi-*.whl")
+    command = [sys.executable, HERE / "upstream.py", bench.folder / "upstream", ffi]
+    bench.keep("upstream", timing.once(command))
+
+
+def compare(bench: Bench) -> None:
+    print("A cold build of TVM")
+    theirs, ours = bench.kept("upstream"), bench.kept("cold")
+    row("upstream's way", theirs)
+    row("tvmbuild build", ours, f"times as long: {timing.ratio(ours, theirs)} (target: 0.5 by CPU)")
+
+
+def unchanged(bench: Bench) -> None:
+    print("With nothing changed")
+    build = partial(timing.once, [*TVMBUILD, "build", "tvm", "-w", bench.wheels])
+    before = [log.stat().st_mtime_ns for log in logs(bench.cache)]
+    (sample,) = timing.medians([build], bench.rounds)
+    if before != [log.stat().st_mtime_ns for log in logs(bench.cache)]:
+        raise SystemExit("it compiled: has the checkout changed since the part cold?")
+    row("tvmbuild build", sample, f"{bench.share_of_cold(sample)} (target: under 2%)")
+
+
+def warm(bench: Bench) -> None:
+    print("In another checkout, with no work folder and the compiler cache warm")
+    bench.elsewhere("tvmbuild build", (*FETCHED, "ccache"), remark="(target: under 10%)")
+
+
+def shared(bench: Bench) -> None:
+    print("Through a Redis on loopback")
+    with tempfile.TemporaryDirectory() as scratch, servers.redis(Path(scratch)) as url:
+        option = f"--remote-cache={url}"
+        bench.elsewhere("a builder that fills it", (*FETCHED, "ccache"), option, remark="")
+        bench.elsewhere("one with an empty cache", FETCHED, option, remark="(target: 95% hits)")
+
+
+def workload(bench: Bench) -> None:
+    print(f"Each TVM compiles bench/workload.py; the median of {bench.rounds}")
+    with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
+        pythons = []
+        for number, wheels in enumerate(bench.stacks().values()):
+            pythons.append(venvs.create(Path(scratch, str(number)), sys.executable))
+            venvs.install(pythons[-1], wheels)
+
+        def stage(python: Path, name: str) -> Sample:
+            command = [python, "-I", HERE / "workload.py", name]
+            return Sample(*json.loads(subprocess.check_output(command)), 0)
+
+        for name in ("cpu", "gpu"):
+            theirs, ours = timing.medians((partial(stage, p, name) for p in pythons), bench.rounds)
+            row(f"upstream's, for a {name.upper()}", theirs)
+            remark = f"times as long: {timing.ratio(ours, theirs)} (target: 1.05)"
+            row(f"ours, for a {name.upper()}", ours, remark)
+
+
+def tests(bench: Bench) -> None:
+    print("TVM's own tests, with those that the real tests leave out")
+    results = []
+    for name, wheels in bench.stacks().items():
+        with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
+            found = slices.run("tvm", wheels, Path(scratch), whole=True, stdout=subprocess.DEVNULL)
+        tally = ", ".join(f"{count} {how}" for how, count in Counter(found.values()).most_common())
+        print(f"  {name:26}{tally}", flush=True)
+        results.append(found.items())
+    differing = sorted({name for name, _ in results[0] ^ results[1]})
+    print(f"  with another outcome: {', '.join(differing) or 'none'}")
+
+
+PARTS = {
+    part.__name__: part
+    for part in (cold, upstream, compare, unchanged, warm, shared, workload, tests)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time builds of TVM beside their peers.")
+    parser.add_argument(
+        "--parts", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS)
+    )
+    default = storage.cache_location().with_name("tvmbuild-bench")
+    parser.add_argument("--folder", type=Path, default=default, help="default: beside the cache")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 20), metavar="N")
+    args = parser.parse_args()
+    bench = Bench(args.folder.absolute(), args.rounds)
+    bench.fetch()
+    for name in (name for name in PARTS if name in args.parts):
+        PARTS[name](bench)
+
+
+if __name__ == "__main__":
+    main()
