@@ -153,6 +153,7 @@ def test_one_library_is_one_finding(findings, needing):
         ("libtvm_ffi.so", ["numpy"], ["error"]),
         ("libtvm_ffi.so", ["apache-tvm-ffi; sys_platform == 'darwin'"], ["error"]),
         ("libtvm_ffi.so", ["apache-tvm-ffi; python_version < '3.10'"], []),
+        ("libtvm_ffi.so", ["apache-tvm-ffi; platform_release >= '90'"], []),
         ("libtvm_ffi.so", ["apache-tvm-ffi; extra == 'jit'"], ["note"]),
         ("libtvm_runtime.so", ["apache-tvm-ffi"], ["error"]),
         ("libz3.so.4.15", ["z3-solver"], []),

@@ -10,14 +10,9 @@ from packaging.version import Version
 
 from tvmbuild.abi import FFI_DISTRIBUTION
 from tvmbuild.abi.records import Release
+from tvmbuild.dists import markers
 from tvmbuild.dists.distribution import Metadata
 
-_PYTHONS = [f"3.{minor}" for minor in range(8, 20)]
-_SYSTEMS = {
-    "linux": ("linux", "Linux"),
-    "macosx": ("darwin", "Darwin"),
-    "win": ("win32", "Windows"),
-}
 _MACHINES = ("x86_64", "aarch64", "arm64", "amd64")
 _FAR_FUTURE = ("{0}.{1}.99999", "99999")
 
@@ -84,21 +79,8 @@ def _applies(line: Requirement, environment: dict[str, str]) -> bool:
 
 
 def _environments(metadata: Metadata) -> list[dict[str, str]]:
-    """Where the wheel may be installed. The machine that audits it has no say."""
+    """Where the wheel may be installed."""
     platforms = " ".join(tag.platform for tag in metadata.tags)
-    systems = [names for key, names in _SYSTEMS.items() if key in platforms]
+    systems = [system for system in markers.SYSTEMS if system in platforms]
     machines = [machine for machine in _MACHINES if machine in platforms]
-    return [
-        {
-            "extra": "",
-            "os_name": "nt" if system == "Windows" else "posix",
-            "sys_platform": platform,
-            "platform_system": system,
-            "platform_machine": machine.upper() if system == "Windows" else machine,
-            "python_version": python,
-            "python_full_version": f"{python}.0",
-        }
-        for platform, system in systems or _SYSTEMS.values()
-        for machine in machines or _MACHINES
-        for python in _PYTHONS
-    ]
+    return markers.environments(systems or markers.SYSTEMS, machines or _MACHINES)

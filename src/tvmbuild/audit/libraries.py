@@ -17,14 +17,11 @@ from tvmbuild.audit.exports import is_shared_llvm
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.subject import Subject, is_extension
 from tvmbuild.binary import Binary
+from tvmbuild.dists import markers
 from tvmbuild.dists.distribution import Distribution, Native
 
-_HOSTS = {
-    "elf": {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
-    "macho": {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
-    "pe": {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
-}
-_MACHINES = {("macho", "aarch64"): "arm64", ("pe", "aarch64"): "ARM64", ("pe", "x86_64"): "AMD64"}
+_SYSTEMS = {"elf": "linux", "macho": "macosx", "pe": "win"}
+_MACHINES = {("macho", "aarch64"): "arm64", ("pe", "aarch64"): "arm64", ("pe", "x86_64"): "amd64"}
 _GRAFTERS = {"elf": "auditwheel repair", "macho": "delocate-wheel", "pe": "delvewheel repair"}
 
 
@@ -255,15 +252,9 @@ def _applies(requirement: Requirement, format: str, arch: str) -> bool:
     """On the binary's platform, which need not be the auditor's, under some Python 3."""
     if requirement.marker is None:
         return True
-    machine = _MACHINES.get((format, arch), arch)
-    system = _HOSTS[format] | {"platform_machine": machine, "extra": ""}
+    places = markers.environments([_SYSTEMS[format]], [_MACHINES.get((format, arch), arch)])
     try:
-        return any(
-            requirement.marker.evaluate(
-                system | {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
-            )
-            for minor in range(8, 20)
-        )
+        return any(map(requirement.marker.evaluate, places))
     except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):
         return False
 
