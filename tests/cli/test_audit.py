@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tests.wheels import make_wheel
+from tvmbuild.cache.entries import MIN_WHEEL_SIZE
 from tvmbuild.cli.audit import FORMATS
-from tvmbuild.dists.facts_cache import MIN_WHEEL_SIZE
 
 
 @pytest.fixture

@@ -11,17 +11,21 @@ import msgspec
 from tvmbuild import documents
 from tvmbuild.audit.findings import Artifact, Finding, Result
 from tvmbuild.audit.policy import Policy
+from tvmbuild.binary.mangling import demangle
 from tvmbuild.cache import entries
 from tvmbuild.cache.entries import Hashed
 from tvmbuild.dists.folders import wheels_in
 from tvmbuild.documents import Table
 
 _Kept = tuple[tuple[Artifact, ...], tuple[Finding, ...]]
+_SAMPLE = "_Z1f1AIS_IiEE"
+"""Patterns match what this machine's demangler gives: `f(A<A<int> >)`, `f(A<A<int>>)` or none."""
 
 
 @dataclass(frozen=True)
 class Memo:
     entry: Path
+    version: str
     names: Sequence[str | Path]
     hashes: Mapping[Path, Hashed]
     policy: Path | None
@@ -52,9 +56,9 @@ class Memo:
         # A fix quotes the path as it was given, and two paths to one file are audited once.
         wheels = [[(str(p), os.path.realpath(p), hashes[p].sha256) for p in g] for g in groups]
         expired = [ignore.has_expired(policy.today) for ignore in policy.settings.ignore]
-        settings = documents.digest(policy.settings, expired, target, together)
+        settings = documents.digest(policy.settings, expired, target, together, demangle(_SAMPLE))
         entry = entries.named(wheels, version, str(policy.path), settings).with_suffix(".result")
-        return cls(entry, [*targets, *dependencies], hashes, policy.path)
+        return cls(entry, version, [*targets, *dependencies], hashes, policy.path)
 
     def recall(self) -> Result | None:
         decoder = msgspec.msgpack.Decoder(_Kept, dec_hook=lambda _, text: Path(text))
@@ -62,7 +66,7 @@ class Memo:
         return kept and Result(kept[0], (), self.policy, kept[1])
 
     def keep(self, result: Result) -> None:
-        """Not after a failure, whose cause may be this machine's; nor if a wheel came or went."""
+        """Not after a failure, whose cause may be this machine's; nor if an input has changed."""
         if result.failures or not self._is_current():
             return
         kept: _Kept = result.artifacts, result.policy_findings
@@ -74,7 +78,12 @@ class Memo:
             same_files = self.hashes.keys() == set(_files(self.names))
         except OSError:
             return False
-        return same_files and all(hashed.is_current() for hashed in self.hashes.values())
+        return (
+            same_files
+            and all(hashed.is_current() for hashed in self.hashes.values())
+            # The rules are imported after the key is made.
+            and entries.tool_version() == self.version
+        )
 
 
 def _files(names: Sequence[str | Path]) -> list[Path]:
