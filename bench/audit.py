@@ -36,6 +36,16 @@ CACHED = (*TVMBUILD, "audit")
 AUDIT = (*CACHED, "--no-cache")
 HASH = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
 
+INFLATE = """
+import sys, zipfile
+from isal import isal_zlib
+zipfile.zlib, zipfile.crc32 = isal_zlib, isal_zlib.crc32
+with zipfile.ZipFile(sys.argv[1]) as wheel:
+    for member in map(wheel.open, wheel.infolist()):
+        while member.read(1 << 18):
+            pass
+"""
+
 
 class Bench:
     def __init__(self, scratch: Path, rounds: int) -> None:
@@ -76,7 +86,8 @@ def against_auditwheel(bench: Bench, project: str) -> None:
     wheel = published(project)
     print(f"{wheel.name}, {wheel.stat().st_size / 1e6:.0f} MB")
     show, audit = [sys.executable, "-m", "auditwheel", "show", wheel], [*AUDIT, wheel]
-    peer, ours = bench.medians(show, audit)
+    floor, peer, ours = bench.medians([sys.executable, "-c", INFLATE, wheel], show, audit)
+    row("inflating alone", floor)
     row("auditwheel show", peer, memory=True)
     targets = f"targets: {WHEELS[project][1]} by wall, under 300 MiB"
     row(

@@ -1,4 +1,4 @@
-"""Build TVM upstream's way, as the baseline of bench/build.py.
+"""Build TVM upstream's way, as the baseline of bench/builds.py.
 
 python bench/upstream.py FOLDER FFI_WHEEL
 

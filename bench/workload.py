@@ -1,18 +1,22 @@
 """Compile a small transformer with the installed TVM, and print the wall and CPU time.
 
-python bench/workload.py cpu|gpu
+python bench/workload.py cpu|gpu|passes
 
-For a CPU, much of the time is LLVM's, which both builds link from the same archives. For a GPU it
-ends at CUDA source, so all of the native time is in code that the build compiled.
+`cpu` and `gpu` are whole compiles, the second as far as CUDA source. Much of their time is LLVM's
+and Python's, which is alike for every build. `passes` times only the lowering of the scheduled GPU
+kernels, which is TVM's own C++.
 """
 
 import json
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, tirx
+from tvm.target import Target
 
 LAYERS, TOKENS, HEADS, WIDTH = 2, 64, 4, 128
 
@@ -47,14 +51,30 @@ def transformer() -> tvm.IRModule:
     return builder.get()
 
 
-def main() -> None:
-    cuda = {"kind": "cuda", "arch": "sm_80"}
-    target = tvm.target.Target({"cpu": {"kind": "llvm"}, "gpu": cuda}[sys.argv[1]], host="llvm")
+def whole(target: Target) -> Callable[[], object]:
     tvm_ffi.register_global_func("tvm_callback_cuda_compile", str.encode, override=True)
     pipeline = relax.get_default_pipeline(target)
-    wall, cpu = time.perf_counter(), time.process_time()
-    tvm.compile(transformer(), target, relax_pipeline=pipeline)
-    print(json.dumps([time.perf_counter() - wall, time.process_time() - cpu]))
+    return partial(tvm.compile, transformer(), target, relax_pipeline=pipeline)
+
+
+def passes(target: Target) -> Callable[[], object]:
+    with target:
+        scheduled = relax.get_default_pipeline(target)(transformer())
+    kernels = {n: f for n, f in scheduled.functions.items() if isinstance(f, tirx.PrimFunc)}
+    bound = tirx.transform.BindTarget(target)(tvm.IRModule(kernels))
+    return partial(tirx.get_default_tir_pipeline(target), bound)
+
+
+def main() -> None:
+    cpu = Target("llvm", host="llvm")
+    gpu = Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
+    prepare, target = {"cpu": (whole, cpu), "gpu": (whole, gpu), "passes": (passes, gpu)}[
+        sys.argv[1]
+    ]
+    work = prepare(target)
+    wall, used = time.perf_counter(), time.process_time()
+    work()
+    print(json.dumps([time.perf_counter() - wall, time.process_time() - used]))
 
 
 if __name__ == "__main__":

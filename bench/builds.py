@@ -1,6 +1,6 @@
 """Measure each figure of `tvmbuild build tvm` beside its peer, and print the ratios.
 
-python bench/build.py [--parts PART...] [--folder DIR] [--rounds N]
+python bench/builds.py [--parts PART...] [--folder DIR] [--rounds N]
 
 `upstream` and `cold` take hours. Their wheels and times stay in the folder, so the other parts can
 be run again alone. Downloads and the toolchain are fetched before any clock starts.
@@ -31,7 +31,7 @@ sys.path.insert(0, str(HERE.parent))
 from tests import servers  # noqa: E402
 from tests.rebuild import slices  # noqa: E402
 
-FETCHED = ("conda", "downloads", "toolchains", "uv")
+FETCHED = ("conda", "downloads", "uv")
 
 
 class Bench:
@@ -82,11 +82,14 @@ class Bench:
             for part in shared:
                 (cache / part).symlink_to(self.cache / part)
             env = {"PYTHONPATH": str(checkout / "src"), "TVMBUILD_CACHE_DIR": str(cache)}
-            command = [*TVMBUILD, "build", "tvm", "-w", "wheels", *options]
-            sample = timing.once(command, env=os.environ | env, cwd=checkout)
-            same = hashes(checkout / "wheels") == hashes(self.wheels)
+            run = partial(timing.once, env=os.environ | env, cwd=checkout)
+            run([*TVMBUILD, "toolchain"])
+            sample = run([*TVMBUILD, "build", "tvm", "-w", "wheels", *options])
             row(name, sample, f"{self.share_of_cold(sample)} {remark}")
-            print(f"    {hits(cache)}; {'the same' if same else 'OTHER'} bytes", flush=True)
+            print(f"    {hits(cache)}", flush=True)
+            if hashes(checkout / "wheels") != hashes(self.wheels):
+                raise SystemExit("its bytes are not those of the cold build")
+            print("    the same bytes as the cold build", flush=True)
 
 
 def hashes(folder: Path) -> dict[str, str]:
@@ -100,7 +103,7 @@ def logs(cache: Path) -> list[Path]:
 def hits(cache: Path) -> str:
     lines = Counter(line for log in logs(cache) for line in log.read_text().splitlines())
     found, missed = lines["direct_cache_hit"] + lines["preprocessed_cache_hit"], lines["cache_miss"]
-    return f"{found} hits, {missed} misses"
+    return f"{found} hits in {found + missed} compiles, {found / (found + missed):.0%}"
 
 
 def cold(bench: Bench) -> None:
@@ -110,7 +113,8 @@ def cold(bench: Bench) -> None:
     for name, recipe in (("cold-ffi", "tvm-ffi"), ("cold", "tvm")):
         (bench.folder / f"{name}.json").unlink(missing_ok=True)
         sample = timing.once([*TVMBUILD, "build", recipe, "-w", bench.wheels])
-        row(recipe, bench.keep(name, sample), hits(bench.cache), memory=True)
+        row(recipe, bench.keep(name, sample), memory=True)
+    print(f"    {hits(bench.cache)}", flush=True)
 
 
 def upstream(bench: Bench) -> None:
@@ -131,7 +135,7 @@ def compare(bench: Bench) -> None:
 
 def unchanged(bench: Bench) -> None:
     print("With nothing changed")
-    build = partial(timing.once, [*TVMBUILD, "build", "tvm", "-w", bench.wheels])
+    build = partial(timing.once, [*TVMBUILD, "build", "tvm", "-w", bench.folder / "again"])
     before = [log.stat().st_mtime_ns for log in logs(bench.cache)]
     (sample,) = timing.medians([build], bench.rounds)
     if before != [log.stat().st_mtime_ns for log in logs(bench.cache)]:
@@ -164,11 +168,11 @@ def workload(bench: Bench) -> None:
             command = [python, "-I", HERE / "workload.py", name]
             return Sample(*json.loads(subprocess.check_output(command)), 0)
 
-        for name in ("cpu", "gpu"):
+        for name in ("cpu", "gpu", "passes"):
             theirs, ours = timing.medians((partial(stage, p, name) for p in pythons), bench.rounds)
-            row(f"upstream's, for a {name.upper()}", theirs)
+            row(f"{name}, upstream's", theirs)
             remark = f"times as long: {timing.ratio(ours, theirs)} (target: 1.05)"
-            row(f"ours, for a {name.upper()}", ours, remark)
+            row(f"{name}, ours", ours, remark)
 
 
 def tests(bench: Bench) -> None:
@@ -180,8 +184,9 @@ def tests(bench: Bench) -> None:
         tally = ", ".join(f"{count} {how}" for how, count in Counter(found.values()).most_common())
         print(f"  {name:26}{tally}", flush=True)
         results.append(found.items())
-    differing = sorted({name for name, _ in results[0] ^ results[1]})
-    print(f"  with another outcome: {', '.join(differing) or 'none'}")
+    if differing := sorted({name for name, _ in results[0] ^ results[1]}):
+        raise SystemExit(f"with another outcome: {', '.join(differing)}")
+    print("  each has the same outcome on both")
 
 
 PARTS = {
