@@ -18,7 +18,7 @@ import tvm_ffi
 from tvm import relax, tirx
 from tvm.target import Target
 
-LAYERS, TOKENS, HEADS, WIDTH = 2, 64, 4, 128
+LAYERS, TOKENS, HEADS, WIDTH = 24, 64, 4, 128
 
 
 def transformer() -> tvm.IRModule:
