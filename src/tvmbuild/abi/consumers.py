@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from tvmbuild.abi import advisories, fingerprints, python_uses, records, symbols
 from tvmbuild.abi.advisories import Hit
@@ -47,12 +46,6 @@ def of_distribution(distribution: Distribution, also: Sequence[Release] = ()) ->
     declared = declared_by(metadata)
     if not (imports or declared.specifiers or python_uses.mentions_ffi(distribution.sources)):
         return None
-    apis = [release.python for release in (*records.releases(), *also)]
-    find_uses = partial(python_uses.doubtful_uses, distribution.sources, apis)
-    # The cache's key covers the recorded releases, and no others.
-    uses = (
-        find_uses() if also else derived(distribution.sources, "uses", tuple[Use, ...], find_uses)
-    )
     sites = fingerprints.sites_by_member(distribution).values()
     return Consumer(
         name=distribution.artifact,
@@ -62,9 +55,20 @@ def of_distribution(distribution: Distribution, also: Sequence[Release] = ()) ->
         imports=imports,
         deleters=_deleters(native for native in natives if native.found(Traces)),
         headers_used=frozenset(header for part in sites for header, _ in part),
-        uses=uses,
+        uses=doubtful_uses(distribution.sources, also),
         hits=hits_in(distribution),
     )
+
+
+def doubtful_uses(sources: Mapping[str, bytes], also: Sequence[Release] = ()) -> tuple[Use, ...]:
+    """What the Python code uses that a recorded release, or one in `also`, lacks."""
+
+    def find() -> tuple[Use, ...]:
+        apis = [release.python for release in (*records.releases(), *also)]
+        return python_uses.doubtful_uses(sources, apis)
+
+    # The cache's key covers the recorded releases, and no others.
+    return find() if also else derived(sources, "uses", tuple[Use, ...], find)
 
 
 def hits_in(distribution: Distribution) -> tuple[Hit, ...]:

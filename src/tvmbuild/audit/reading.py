@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tvmbuild.abi import advisories
 from tvmbuild.audit.findings import Failure
+from tvmbuild.audit.subject import CHORES
 from tvmbuild.cache.entries import Hashed
 from tvmbuild.dists import targets
 from tvmbuild.dists.distribution import Distribution, Probe
@@ -73,13 +74,15 @@ class Reader:
         keep = [a.trigger.file.path for a in advisories.advisories().values() if a.trigger.file]
         keep = [pattern for pattern in keep if not pattern.endswith(".py")]
         facts = FactsCache(self.probes, keep) if self.cache else None
+        # With several wheels no core is idle.
+        meanwhile = CHORES if len(paths) == 1 else ()
 
         def read(path: Path) -> Distribution:
             if not targets.is_wheel(path):
                 return read_loose(path, self.probes)
             if facts:
-                return facts.read_wheel(path, self.hashes.get(path))
-            return read_wheel(path, self.probes, keep)
+                return facts.read_wheel(path, self.hashes.get(path), meanwhile)
+            return read_wheel(path, self.probes, keep, meanwhile)
 
         distributions = []
         pool = ThreadPoolExecutor(min(_cores(), _MOST_AT_ONCE))

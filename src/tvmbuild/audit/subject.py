@@ -2,9 +2,9 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -111,18 +111,12 @@ class Subject:
 
     @cached_property
     def load_sites(self) -> list[LoadSite]:
-        return self._sites("load-sites", only_global=False)
+        return _sites(self.distribution.sources)
 
     @cached_property
     def global_sites(self) -> list[LoadSite]:
         """Much cheaper than `load_sites`, since few modules mention RTLD_GLOBAL."""
-        return self._sites("global-sites", only_global=True)
-
-    def _sites(self, name: str, *, only_global: bool) -> list[LoadSite]:
-        sources = self.distribution.sources
-        return facts_cache.derived(
-            sources, name, list[LoadSite], lambda: load_sites(sources, only_global=only_global)
-        )
+        return _sites(self.distribution.sources, only_global=True)
 
     def loading(self, native: Native) -> Loading:
         """Whether the libraries that are loaded later can see this one's exports."""
@@ -221,3 +215,13 @@ def is_extension(native: Native) -> bool:
     module = posixpath.basename(native.member).partition(".")[0]
     entries = {f"PyInit_{module}", f"PyModExport_{module}"}
     return not entries.isdisjoint(map(attrgetter("name"), native.binary.exports))
+
+
+def _sites(sources: Mapping[str, bytes], *, only_global: bool = False) -> list[LoadSite]:
+    name = "global-sites" if only_global else "load-sites"
+    find = partial(load_sites, sources, only_global=only_global)
+    return facts_cache.derived(sources, name, list[LoadSite], find)
+
+
+CHORES = (consumers.doubtful_uses, partial(_sites, only_global=True), _sites)
+"""What the rules are likely to ask of the Python sources, which a reader can work out early."""

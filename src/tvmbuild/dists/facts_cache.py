@@ -16,7 +16,8 @@ from tvmbuild.binary import Binary
 from tvmbuild.cache import entries
 from tvmbuild.cache.entries import Hashed
 from tvmbuild.dists.distribution import Defect, Distribution, Member, Metadata, Native, Probe
-from tvmbuild.dists.wheel import read_wheel
+from tvmbuild.dists.python_source import Sources
+from tvmbuild.dists.wheel import Chore, read_wheel
 
 _T = TypeVar("_T")
 
@@ -38,14 +39,6 @@ class _Entry(msgspec.Struct):
     unreadable: Mapping[str, str]
 
 
-class _Sources(dict[str, bytes]):
-    """The Python sources of a wheel that has an entry."""
-
-    def __init__(self, sources: Mapping[str, bytes], entry: Path) -> None:
-        super().__init__(sources)
-        self.entry = entry
-
-
 class FactsCache:
     """For one run. It may be used from several threads, and beside other runs."""
 
@@ -58,21 +51,23 @@ class FactsCache:
         # A probe's annotation, such as `Traces | None`, tells how to decode what it found.
         self._shapes = [get_type_hints(probe).get("return") for probe in probes if is_plain]
 
-    def read_wheel(self, path: Path, hashed: Hashed | None = None) -> Distribution:
+    def read_wheel(
+        self, path: Path, hashed: Hashed | None = None, meanwhile: Sequence[Chore] = ()
+    ) -> Distribution:
         if self._version is None or path.stat().st_size < entries.MIN_WHEEL_SIZE:
-            return read_wheel(path, self._probes, self._keep)
+            return read_wheel(path, self._probes, self._keep, meanwhile)
         hashed = hashed or Hashed.of(path)
         probes = [(probe.__module__, probe.__qualname__) for probe in self._probes]
         # The name counts, because a wheel can contradict it.
         entry = entries.named(hashed.sha256, path.name, self._version, probes, sorted(self._keep))
         wheel = entries.load(entry, lambda data: self._decoded(_decode(data, _Entry), path))
         if wheel is None:
-            wheel = read_wheel(path, self._probes, self._keep)
+            wheel = read_wheel(path, self._probes, self._keep, meanwhile)
             if not hashed.is_current():
                 return wheel
             entries.save(entry, partial(self._encoded, wheel))
             self._has_grown = True
-        return replace(wheel, sources=_Sources(wheel.sources, entry))
+        return replace(wheel, sources=Sources(wheel.sources, entry))
 
     def trim(self) -> None:
         if self._has_grown:
@@ -110,13 +105,15 @@ def derived(
     sources: Mapping[str, bytes], name: str, shape: type[_T], work_out: Callable[[], _T]
 ) -> _T:
     """What follows from a distribution's Python sources and nothing else, kept beside its entry."""
-    if not isinstance(sources, _Sources):
+    if not isinstance(sources, Sources):
         return work_out()
-    file = sources.entry.with_suffix(f".{name}")
-    value: _T | None = entries.load(file, lambda data: _decode(data, shape))
+    file = sources.entry and sources.entry.with_suffix(f".{name}")
+    value: _T | None = entries.load(file, lambda data: _decode(data, shape)) if file else None
     if value is None:
-        value = work_out()
-        entries.save(file, partial(_encode, value))
+        value = sources.worked_out[name] if name in sources.worked_out else work_out()
+        sources.worked_out[name] = value
+        if file:
+            entries.save(file, partial(_encode, value))
     return value
 
 

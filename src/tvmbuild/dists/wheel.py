@@ -5,7 +5,8 @@ import hashlib
 import mmap
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -25,14 +26,20 @@ from tvmbuild.dists.distribution import (
     Probe,
     read_natives,
 )
+from tvmbuild.dists.python_source import Sources
 from tvmbuild.errors import InputError
+
+Chore = Callable[[Mapping[str, bytes]], object]
+"""Work on a wheel's Python sources whose result they keep."""
 
 MAX_SOURCES_SIZE = 1 << 30
 LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 
 _IN_MEMORY = 16 << 20
 _WORTH_A_THREAD = 1 << 20
+_LONG_TO_INFLATE = 64 << 20
 _THREADS = 2
+_CHUNKS_AHEAD = 6
 _MAX_KEPT = 16 << 20
 _LINKER_SCRIPT = re.compile(rb"^[ \t]*(?:INPUT|GROUP)\s*\(", re.MULTILINE)
 
@@ -46,10 +53,16 @@ class _Scanned:
     impostor: bool = False
 
 
-def read_wheel(path: Path, probes: Sequence[Probe] = (), keep: Sequence[str] = ()) -> Distribution:
+def read_wheel(
+    path: Path,
+    probes: Sequence[Probe] = (),
+    keep: Sequence[str] = (),
+    meanwhile: Sequence[Chore] = (),
+) -> Distribution:
     """Raises InputError if the file is no wheel at all; lesser faults are in the result.
 
-    Members that match a pattern in `keep` stay in memory, as the Python sources do.
+    Members that match a pattern in `keep` stay in memory, as the Python sources do. The chores
+    in `meanwhile` are done only for as long as there is a very large member to wait for.
     """
     with Archive(path) as archive:
         names = [entry.filename for entry in archive.entries]
@@ -76,7 +89,7 @@ def read_wheel(path: Path, probes: Sequence[Probe] = (), keep: Sequence[str] = (
             except CorruptMemberError as error:
                 return _Scanned(unreadable=str(error))
 
-        scans = dict(zip(names, _scan_all(archive.entries, scan), strict=True))
+        scans, sources = _scan_all(archive.entries, scan, meanwhile)
 
     texts = {name: scan.text for name, scan in scans.items() if scan.text is not None}
     members = {name: scan.member for name, scan in scans.items() if scan.member}
@@ -93,7 +106,7 @@ def read_wheel(path: Path, probes: Sequence[Probe] = (), keep: Sequence[str] = (
         metadata=metadata,
         natives=tuple(native for name in sorted(scans) for native in scans[name].natives),
         members=members,
-        sources={name: text for name, text in texts.items() if name.endswith(".py")},
+        sources=sources,
         kept={name: text for name, text in texts.items() if name in kept},
         defects=tuple(defects),
         unreadable={name: scan.unreadable for name, scan in scans.items() if scan.unreadable},
@@ -159,21 +172,32 @@ def _to_keep(archive: Archive, patterns: Sequence[str]) -> set[str]:
     return {entry.filename for entry in entries if fit}
 
 
-def _scan_all(entries: Sequence[ZipInfo], scan: Callable[[ZipInfo], _Scanned]) -> list[_Scanned]:
+def _scan_all(
+    entries: Sequence[ZipInfo], scan: Callable[[ZipInfo], _Scanned], meanwhile: Sequence[Chore]
+) -> tuple[dict[str, _Scanned], Sources]:
     # Inflating and hashing release the GIL, so large members go to threads, the largest first.
     # Small ones are mostly interpreter work, which threads would only slow down.
-    large = [entry for entry in entries if entry.file_size >= _WORTH_A_THREAD]
+    large = [e for e in entries if e.file_size >= _WORTH_A_THREAD and not _is_python(e)]
     pool = ThreadPoolExecutor(_THREADS)
     try:
         pending = {e: pool.submit(scan, e) for e in sorted(large, key=lambda e: -e.file_size)}
         done = {entry: scan(entry) for entry in entries if entry not in pending}
-        return [done[e] if e in done else pending[e].result() for e in entries]
+        texts = {e.filename: scanned.text for e, scanned in done.items() if _is_python(e)}
+        sources = Sources({name: text for name, text in texts.items() if text is not None})
+        for chore in meanwhile:
+            if any(e.file_size >= _LONG_TO_INFLATE and not pending[e].done() for e in large):
+                chore(sources)
+        return {e.filename: done[e] if e in done else pending[e].result() for e in entries}, sources
     finally:
         pool.shutdown(cancel_futures=True)
 
 
+def _is_python(entry: ZipInfo) -> bool:
+    return entry.filename.endswith(".py")
+
+
 def _is_source(entry: ZipInfo) -> bool:
-    return entry.filename.endswith(".py") and entry.file_size <= MAX_TEXT_SIZE
+    return _is_python(entry) and entry.file_size <= MAX_TEXT_SIZE
 
 
 def _scan(
@@ -207,11 +231,11 @@ def _scan(
 
 
 def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Inflate the next chunk while this one is hashed and spooled: most wheels are one library."""
+    """Inflate the next chunks while this one is hashed and spooled: most wheels are one library."""
     with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, chunks, None)
-        while (chunk := upcoming.result()) is not None:
-            upcoming = pool.submit(next, chunks, None)
+        upcoming = deque(pool.submit(next, chunks, None) for _ in range(_CHUNKS_AHEAD))
+        while (chunk := upcoming.popleft().result()) is not None:
+            upcoming.append(pool.submit(next, chunks, None))
             yield chunk
 
 
