@@ -10,10 +10,12 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -164,15 +166,24 @@ def workload(bench: Bench) -> None:
             pythons.append(venvs.create(Path(scratch, str(number)), sys.executable))
             venvs.install(pythons[-1], wheels)
 
-        def stage(python: Path, name: str) -> Sample:
-            command = [python, "-I", HERE / "workload.py", name]
-            return Sample(*json.loads(subprocess.check_output(command)), 0)
+        for stage in ("cpu", "gpu", "passes"):
+            taken = [side_by_side(pythons, stage) for _ in range(bench.rounds)]
+            theirs, ours = map(statistics.median, zip(*taken, strict=True))
+            ratios = sorted(mine / other for other, mine in taken)
+            print(
+                f"  {stage:8}upstream's {theirs:.2f} s CPU, ours {ours:.2f}; times as long: "
+                f"{statistics.median(ratios):.3f}, from {ratios[0]:.3f} to {ratios[-1]:.3f} "
+                "(target: 1.05)",
+                flush=True,
+            )
 
-        for name in ("cpu", "gpu", "passes"):
-            theirs, ours = timing.medians((partial(stage, p, name) for p in pythons), bench.rounds)
-            row(f"{name}, upstream's", theirs)
-            remark = f"times as long: {timing.ratio(ours, theirs)} (target: 1.05)"
-            row(f"{name}, ours", ours, remark)
+
+def side_by_side(pythons: list[Path], stage: str) -> list[float]:
+    """At once and on one core: a virtual machine's speed drifts by more than 5% between runs."""
+    pinned = ("taskset", "--cpu-list", str(min(os.sched_getaffinity(0))))
+    commands = [[*pinned, python, "-I", HERE / "workload.py", stage] for python in pythons]
+    with ThreadPoolExecutor(len(commands)) as pool:
+        return list(map(float, pool.map(subprocess.check_output, commands)))
 
 
 def tests(bench: Bench) -> None:

@@ -1,4 +1,4 @@
-"""Compile a small transformer with the installed TVM, and print the wall and CPU time.
+"""Compile a small transformer with the installed TVM, and print the CPU time.
 
 python bench/workload.py cpu|gpu|passes
 
@@ -7,7 +7,6 @@ and Python's, which is alike for every build. `passes` times only the lowering o
 kernels, which is TVM's own C++.
 """
 
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -72,9 +71,9 @@ def main() -> None:
         sys.argv[1]
     ]
     work = prepare(target)
-    wall, used = time.perf_counter(), time.process_time()
+    used = time.process_time()
     work()
-    print(json.dumps([time.perf_counter() - wall, time.process_time() - used]))
+    print(time.process_time() - used)
 
 
 if __name__ == "__main__":
