@@ -11,7 +11,7 @@ if(DEFINED ENV{TVMBUILD_CROSS})
   set(CMAKE_SYSTEM_PROCESSOR "$ENV{TVMBUILD_CROSS}")
 endif()
 
-# Not CMake's -O3, which compiles slower. bench/builds.py times the TVM that results.
+# Not CMake's -O3, which compiles slower. A recipe whose own speed matters can override it.
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 
