@@ -5,14 +5,13 @@ python bench/environment.py [DIR] [--rounds N]
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import timing
-from timing import TVMBUILD
+from timing import TVMBUILD, Sample
 
 from tvmbuild.dists import venvs
 
@@ -21,10 +20,10 @@ REQUIREMENTS = ("torch==2.13.0", "triton==3.7.1", "tilelang==0.1.16")
 BUDGET_SECONDS, BUDGET_MB = 10, 500
 
 
-def count(environment: Path) -> str:
+def audit(environment: Path, report: Path) -> Sample:
     command = [*TVMBUILD, "audit", "--format=json", f"--env={environment}"]
-    artifacts = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)["artifacts"]
-    return f"{len(artifacts)} packages, {sum(one['binaries'] for one in artifacts)} binaries"
+    with report.open("wb") as file:
+        return timing.once(command, stdout=file, statuses=(0, 1))
 
 
 def main() -> int:
@@ -36,10 +35,10 @@ def main() -> int:
         environment = args.environment or Path(scratch)
         if args.environment is None:
             venvs.install(venvs.create(environment, sys.executable), REQUIREMENTS)
-        command = [*TVMBUILD, "audit", f"--env={environment}"]
-        audit = partial(timing.once, command, statuses=(0, 1))
-        (median,) = timing.medians([audit], args.rounds)
-        print(f"{count(environment)}; median of {args.rounds}")
+        report = Path(scratch, "report.json")
+        (median,) = timing.medians([partial(audit, environment, report)], args.rounds)
+        binaries = [one["binaries"] for one in json.loads(report.read_bytes())["artifacts"]]
+    print(f"{len(binaries)} packages, {sum(binaries)} binaries; median of {args.rounds}")
     peak_mb = median.memory * (1 << 20) / 1e6
     print(f"wall {median.wall:.1f} s, CPU {median.cpu:.1f} s, peak {peak_mb:.0f} MB")
     # On a busy machine wall time measures the other jobs.
