@@ -52,6 +52,32 @@ def test_a_baseline_however_it_is_saved(workshop, document, encoding):
     assert refused["artifacts"][0]["export_changes"][0]["added"] == [added]
 
 
+def test_a_baseline_of_schema_2_with_its_sketches(workshop, document):
+    stored = STORED / "baseline-schema-2.json"
+    same, worse = (
+        workshop.package(workshop.library("leaky.cc", defines=(f"COPIES={n}",)), version=str(n))
+        for n in (60, 61)
+    )
+    accepted = document("audit", same, "--baseline", stored)
+    refused = document("audit", worse, "--baseline", stored, "--verbose")
+
+    assert json.loads(stored.read_text())["schema"] == 2
+    assert (accepted["passed"], len(accepted["waived"])) == (True, 1)
+    assert [found["evidence"] for found in refused["findings"]] == [
+        ["_ZN4llvm6InlineILi60EE3getEv"]
+    ]
+
+
+@builds_here
+def test_the_lock_of_a_project(tvmbuild, index_server):
+    project = shutil.copytree(STORED / "project", Path("project"))
+    status, _, err = tvmbuild("lock", project)
+    lock = (project / "tvmbuild.lock").read_bytes()
+
+    assert (status, index_server.requests) == (0, []), err
+    assert lock == (STORED / "project/tvmbuild.lock").read_bytes()
+
+
 @builds_here
 def test_recipes_a_stack_and_a_target_with_their_locks(tvmbuild, index_server):
     """A lock holds a digest of what it was resolved from, so one that is current was read alike."""
