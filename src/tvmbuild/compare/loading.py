@@ -59,7 +59,7 @@ class Beside:
             return "sure" if edge.library else "none"
         if edge.user.binary.kind != "library":
             return "none"
-        ways = self.graph.openings(self.release)
+        ways = self.graph.dlopen_calls(self.release)
         moments = {
             way.when
             for way in ways
@@ -76,7 +76,7 @@ class Beside:
     @cached_property
     def opened(self) -> set[str]:
         """The installed paths of the release's libraries that the consumer's Python names."""
-        ways = self.graph.openings(self.consumer)
+        ways = self.graph.dlopen_calls(self.consumer)
         named = (w.library for w in ways if w.load and w.load.names and not w.load.imports)
         return {node.native.installed_path for node in named if node.package is self.release}
 

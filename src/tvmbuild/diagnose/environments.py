@@ -96,7 +96,9 @@ class Environment:
         """Yield the libraries whose scope the Python source leaves unknown."""
         graph = LinkGraph([Package(package.distribution) for package in self.packages])
         for package in graph.packages:
-            yield from dict.fromkeys(way.library for way in graph.openings(package) if way.doubt)
+            yield from dict.fromkeys(
+                way.library for way in graph.dlopen_calls(package) if way.doubt
+            )
 
     def _below_site(self, path: str) -> str | None:
         """Return a path relative to the site folder that holds it, or None if none does.

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.dists.distribution import Native
 from tvmbuild.linking import interposition, substitutions
+from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.families.llvm import is_llvm, is_shared_llvm
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.loader import Binding, Definition, Names, Process
-from tvmbuild.linking.openings import Opening
 from tvmbuild.linking.orders import Order, Processes, brought, last_first
 from tvmbuild.linking.packages import Node, Package
 
@@ -29,7 +29,7 @@ class Crossing(NamedTuple):
     bindings: Sequence[Binding]
     linked: bool
     """One of the two libraries needs the other, so they were built to share definitions."""
-    cause: Opening | None
+    cause: DlopenCall | None
     """The call that made the winner global. None if it wins without that."""
     is_sure: bool
     """False if it takes a load of unknown mode to be global."""
@@ -157,7 +157,7 @@ class Search:
         """Return the watched names that these imports put in the way of later lookups."""
         process, found = self.processes.after(order), set()
         libraries = brought(process, order)
-        calls = {call for package in order for call in self.graph.openings(package)}
+        calls = {call for package in order for call in self.graph.dlopen_calls(package)}
         for node, call in process.global_scope.items():
             if call in calls or process.arrivals[node].importer in order:
                 found |= self.contested(node)

@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 
 from tvmbuild.binary import Symbol
 from tvmbuild.linking import search_path
+from tvmbuild.linking.dlopen_calls import DlopenCall, dlopen_calls_of
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
-from tvmbuild.linking.openings import Opening, openings_of
 from tvmbuild.linking.packages import Machine, Node, Package, is_from_origin
 from tvmbuild.platforms import markers
 
@@ -47,7 +47,7 @@ class LinkGraph:
         self._named: dict[str, list[Node]] = defaultdict(list)
         self._edges: dict[Package, dict[Node, dict[str, Edge]]] = {}
         self._closures: dict[Node, dict[Node, None]] = {}
-        self._openings: dict[Package, list[Opening]] = {}
+        self._dlopen_calls: dict[Package, list[DlopenCall]] = {}
         self._prerequisites: dict[Package, list[Package]] = {}
         self._required: dict[Package, list[Package]] = {}
         self._projects: dict[str, list[Package]] = defaultdict(list)
@@ -127,11 +127,11 @@ class LinkGraph:
         """Return the packages that install these top-level modules."""
         return [package for module in modules for package in self._by_module.get(module, ())]
 
-    def openings(self, package: Package) -> list[Opening]:
+    def dlopen_calls(self, package: Package) -> list[DlopenCall]:
         """Return the calls of dlopen that using a package can make, in order."""
-        if package not in self._openings:
-            self._openings[package] = openings_of(package, self.required, self.installers)
-        return self._openings[package]
+        if package not in self._dlopen_calls:
+            self._dlopen_calls[package] = dlopen_calls_of(package, self.required, self.installers)
+        return self._dlopen_calls[package]
 
     def prerequisites(self, package: Package) -> list[Package]:
         """Return the packages that must be imported before this one, for libraries or symbols."""
@@ -174,14 +174,14 @@ class LinkGraph:
             and any(
                 (one.mode.is_global or one.doubt)
                 and not definers.isdisjoint(self.closure(one.library))
-                for one in self.openings(package)
+                for one in self.dlopen_calls(package)
             )
         ]
 
     @cached_property
     def in_use(self) -> frozenset[Node]:
         """The libraries that some package is seen to open, and all that they need."""
-        ways = (way for package in self.packages for way in self.openings(package))
+        ways = (way for package in self.packages for way in self.dlopen_calls(package))
         roots = {way.library for way in ways if way.when != "unseen"}
         return frozenset(node for root in roots for node in self.closure(root))
 
@@ -210,8 +210,8 @@ class LinkGraph:
         loads = [way.load for way in self._ways_to(node)]
         return bool(loads) and all(one and one.is_ambiguous for one in loads)
 
-    def _ways_to(self, node: Node) -> list[Opening]:
-        ways = (way for package in self.packages for way in self.openings(package))
+    def _ways_to(self, node: Node) -> list[DlopenCall]:
+        ways = (way for package in self.packages for way in self.dlopen_calls(package))
         return [way for way in ways if way.when != "unseen" and node in self.closure(way.library)]
 
     @cached_property

@@ -9,8 +9,8 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from tvmbuild.binary import Symbol
+from tvmbuild.linking.dlopen_calls import DlopenCall, Mode, When, from_python
 from tvmbuild.linking.graph import LinkGraph, LinkMap
-from tvmbuild.linking.openings import Mode, Opening, When, opening
 from tvmbuild.linking.packages import Machine, Node, Package
 from tvmbuild.pysource.loads import Load
 
@@ -38,7 +38,7 @@ class Binding(NamedTuple):
 class Arrival:
     """How a library came into the process, which settles where its symbols are sought."""
 
-    opening: Opening
+    call: DlopenCall
     importer: Package | None
     """The package whose import made that call."""
     groups: list[Collection[Node]]
@@ -72,7 +72,7 @@ class Process:
         self.link_map = LinkMap(graph)
         self.arrivals: dict[Node, Arrival] = {}
         """Of every loaded library, in the order of relocation."""
-        self.global_scope: dict[Node, Opening] = {}
+        self.global_scope: dict[Node, DlopenCall] = {}
         """In the order of lookup, each with the call that put it there."""
         self._imported: set[tuple[Package, tuple[When, ...]]] = set()
         self._importing: list[Package] = []
@@ -82,7 +82,7 @@ class Process:
         self._unique: dict[tuple[Machine, str], Definition] = {}
 
     def dlopen(self, library: Node, mode: Mode) -> None:
-        self._open(Opening(library, mode, "import"))
+        self._open(DlopenCall(library, mode, "import"))
 
     def start(self) -> None:
         """Make the calls of the .pth files, as Python does before it runs anything else."""
@@ -103,7 +103,7 @@ class Process:
 
     def is_deferred(self, user: Node, symbol: Symbol) -> bool:
         """Return whether a library's calls of a symbol are bound only when first made."""
-        is_lazy = self.arrivals[user].opening.mode.lazy and not user.binary.bind_now
+        is_lazy = self.arrivals[user].call.mode.lazy and not user.binary.bind_now
         return is_lazy and symbol.uses != "address" and not user.package.is_musl
 
     def look_up(self, reference: Symbol, scope: Iterable[Node]) -> Definition | None:
@@ -124,16 +124,18 @@ class Process:
         graph = self._graph
         for other in graph.prerequisites(package) if "extension" in moments else ():
             self._import(other, _FOR_A_DEPENDENT)
-        for call in graph.openings(package):
+        for call in graph.dlopen_calls(package):
             if call.when in moments:
                 for other in graph.installers(call.load.after if call.load else ()):
                     self._import(other, _ALWAYS)
                 is_flagged = call.when == "extension" and self._import_flags
-                self._open(opening(self._import_flags[-1], call.library) if is_flagged else call)
+                self._open(
+                    from_python(self._import_flags[-1], call.library) if is_flagged else call
+                )
         self._import_flags += [load for load in package.lasting_flags if load.when in moments]
         self._importing.pop()
 
-    def _open(self, call: Opening) -> None:
+    def _open(self, call: DlopenCall) -> None:
         root, mode = call.library, call.mode
         if call.doubt and self._at_worst:
             mode = mode._replace(is_global=True)
@@ -177,7 +179,7 @@ class Process:
         arrival = self.arrivals[user]
         first, *later = arrival.groups
         shared = islice(self.global_scope, None if now else arrival.earlier_globals)
-        if arrival.opening.mode.deepbind and not user.package.is_musl:
+        if arrival.call.mode.deepbind and not user.package.is_musl:
             scope = chain(first, shared)
         else:
             scope = chain([user] if user.binary.symbolic else (), shared, first)

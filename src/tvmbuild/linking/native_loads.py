@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tvmbuild.binary import strings
-from tvmbuild.binary.code import dlopen_calls
+from tvmbuild.binary.code import dlopen_arguments
 from tvmbuild.linking.machine_code import MachineCode, is_readable
 from tvmbuild.linking.packages import Node, Package
 
@@ -25,7 +25,7 @@ def find(package: Package, unexplained: Collection[Node]) -> Iterator[NativeLoad
     for opener in package.libraries:
         # A library that lies in an archive is no member.
         member = package.distribution.members.get(opener.member)
-        if member and any(_imports(opener, name) for name in dlopen_calls.OPENERS):
+        if member and any(_imports(opener, name) for name in dlopen_arguments.OPENERS):
             others = [n for n in package.libraries if n.machine == opener.machine]
             others.remove(opener)
             loose = [node for node in others if node in unexplained]
@@ -39,7 +39,7 @@ def find(package: Package, unexplained: Collection[Node]) -> Iterator[NativeLoad
 def _traced(
     code: MachineCode, opener: Node, others: list[Node], unexplained: list[Node]
 ) -> Iterator[NativeLoad]:
-    calls = sorted(dlopen_calls.find(code.call_graph(opener).layout), key=repr)
+    calls = sorted(dlopen_arguments.find(code.call_graph(opener).layout), key=repr)
     read = {posixpath.basename(call.path) for call in calls if call.path}
     named = _named(code, opener, others)
     for path, is_global, is_wrapper in (call for call in calls if call.is_global is not False):

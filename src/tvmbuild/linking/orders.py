@@ -20,7 +20,7 @@ class Processes:
     @cached_property
     def loading(self) -> list[Package]:
         """The packages that can open a library."""
-        return [package for package in self.graph.packages if self.graph.openings(package)]
+        return [package for package in self.graph.packages if self.graph.dlopen_calls(package)]
 
     def after(
         self,

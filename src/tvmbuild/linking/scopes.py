@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from tvmbuild.dists.distribution import installed_path
+from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.graph import LinkGraph
-from tvmbuild.linking.openings import Opening
 from tvmbuild.linking.packages import Node, Package
 
 ONE_OF_SEVERAL = "Its package chooses one of several libraries as it runs, so it may go unused."
@@ -23,7 +23,7 @@ def loading(graph: LinkGraph, node: Node, called: str = "It") -> Loading:
         return Loading("global", f"{called} {clause}")
     if node.package.distribution.loose:
         return Loading("unknown", "How it is loaded cannot be told from a loose file")
-    ways = sorted(_ways_in(graph, node), key=lambda opening: opening.library is not node)
+    ways = sorted(_ways_in(graph, node), key=lambda call: call.library is not node)
     if way := next((way for way in ways if way.mode.is_global), None):
         return Loading("global", describe(way, node, called))
     if way := next((way for way in ways if way.doubt), None):
@@ -33,19 +33,19 @@ def loading(graph: LinkGraph, node: Node, called: str = "It") -> Loading:
     return Loading("unknown", "No Python source in the wheel loads it RTLD_GLOBAL")
 
 
-def describe(opening: Opening, node: Node, called: str) -> str:
-    """Return a clause that says how an opening brings in a library, which is named `called`."""
-    root = opening.library
+def describe(call: DlopenCall, node: Node, called: str) -> str:
+    """Return a clause that says how a call brings in a library, which is named `called`."""
+    root = call.library
     if root.package.distribution.loose:
         return f"{called} is a loose file, so it is taken to be loaded globally"
     subject = called if root is node else f"{called} comes in with {root.member}, which"
-    flag = "RTLD_GLOBAL" if opening.mode.is_global else "RTLD_LOCAL"
-    if opening.doubt:
-        return f"{subject} may be loaded RTLD_GLOBAL: {opening.doubt}"
-    if opening.when == "extension":
+    flag = "RTLD_GLOBAL" if call.mode.is_global else "RTLD_LOCAL"
+    if call.doubt:
+        return f"{subject} may be loaded RTLD_GLOBAL: {call.doubt}"
+    if call.when == "extension":
         return f"{subject} is an extension module, which Python loads {flag}"
-    when = " whenever Python starts" if opening.when == "startup" else ""
-    place = opening.load or (opening.opener and f"by the code of {opening.opener.member}")
+    when = " whenever Python starts" if call.when == "startup" else ""
+    place = call.load or (call.opener and f"by the code of {call.opener.member}")
     return f"{subject} is loaded {flag}{when}" + (f" ({place})" if place else "")
 
 
@@ -82,5 +82,5 @@ def _top_level(member: str) -> str:
     return installed_path(member).partition("/")[0].partition(".")[0]
 
 
-def _ways_in(graph: LinkGraph, node: Node) -> list[Opening]:
-    return [way for way in graph.openings(node.package) if node in graph.closure(way.library)]
+def _ways_in(graph: LinkGraph, node: Node) -> list[DlopenCall]:
+    return [way for way in graph.dlopen_calls(node.package) if node in graph.closure(way.library)]

@@ -60,8 +60,8 @@ def _asked_for(
     is_windows = node.binary.format == "pe"
     for edge in processes.graph.edges(node):
         yield edge.name.lower() if is_windows else edge.name, edge.library
-    opening = process.arrivals[node].opening
-    if opening.library is node and opening.load and opening.load.by_name:
+    call = process.arrivals[node].call
+    if call.library is node and call.load and call.load.by_name:
         yield node.file, node
 
 

@@ -35,7 +35,7 @@ def is_preloaded(graph: LinkGraph, edge: Edge) -> bool:
     if library is None:
         return False
     for package in dict.fromkeys((library.package, ours, *graph.required(ours))):
-        for root in {way.library for way in graph.openings(package) if way.when != "unseen"}:
+        for root in {way.library for way in graph.dlopen_calls(package) if way.when != "unseen"}:
             edges = (own for node in graph.closure(root) for own in graph.edges(node))
             if root is library or any(e.library is library and not e.preloaded for e in edges):
                 return True

@@ -72,7 +72,7 @@ def find(
         system_symbols.is_listed(edge.name) for edge in needed
     )
     nearest = _Nearest([node for node in scope if node is not user])
-    is_on_import = process.arrivals[user].opening.when == "import"
+    is_on_import = process.arrivals[user].call.when == "import"
     for symbol in (*owed, *unlinked):
         if found := process.look_up(symbol, scope):
             is_own = is_on_import and found.library.package is user.package

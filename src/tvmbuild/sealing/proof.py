@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tvmbuild.binary import Symbol
 from tvmbuild.linking import interposition
+from tvmbuild.linking.dlopen_calls import Mode
 from tvmbuild.linking.families.llvm import FEW
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.loader import Binding, Definition, Names, Process
 from tvmbuild.linking.machine_code import MachineCode
-from tvmbuild.linking.openings import Mode
 from tvmbuild.linking.packages import Node, Package
 from tvmbuild.sealing import leaks
 from tvmbuild.sealing.leaks import Leaks
@@ -110,12 +110,12 @@ def _ways_to_load(
         for one in (*graph.imported_by(package)[::-1], package):
             process.import_package(one)
 
-    openings = graph.openings(package)
+    dlopen_calls = graph.dlopen_calls(package)
     yield False, imported
-    if any(one.doubt for one in openings):
+    if any(one.doubt for one in dlopen_calls):
         yield True, imported
     # The functions that load can be called in any order.
-    yield False, partial(_open, [(one.library, one.mode) for one in reversed(openings)])
+    yield False, partial(_open, [(one.library, one.mode) for one in reversed(dlopen_calls)])
     for node in (node for node in package.loadable if len(graph.closure(node)) > 1):
         yield False, partial(_open, [(node, Mode(is_global=node.binary.kind == "executable"))])
 

@@ -132,7 +132,7 @@ def _out_of_reach(subject: Subject, edge: Edge, copy: Node) -> _Problem | None:
         return None  # Windows has no run path; the package adds folders when it is imported.
     # The loader takes a library that is in the process already, if its soname is the one needed.
     reusable = copy.known_as == name and user.binary.kind == "library"
-    ways = graph.openings(subject.package)
+    ways = graph.dlopen_calls(subject.package)
     if reusable and any(way.library is copy and way.load for way in ways):
         return None
 

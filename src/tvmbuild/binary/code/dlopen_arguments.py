@@ -15,7 +15,7 @@ _RTLD_GLOBAL = 0x100
 _GLOBAL_MODES = frozenset({0x101, 0x102, 0x105, 0x106, 0x109, 0x10A, 0x1101, 0x1102})
 
 
-class DlopenCall(NamedTuple):
+class DlopenArguments(NamedTuple):
     path: str | None
     """None where it is computed. Empty for the program itself."""
     is_global: bool | None
@@ -24,7 +24,7 @@ class DlopenCall(NamedTuple):
     """An exported function opens whatever path its caller gives."""
 
 
-def find(layout: Layout) -> set[DlopenCall]:
+def find(layout: Layout) -> set[DlopenArguments]:
     """Return the calls of a library that imports dlopen. All of its code is read."""
 
     @cache
@@ -47,7 +47,7 @@ def find(layout: Layout) -> set[DlopenCall]:
     for caller in sorted(callers):
         tracer.has_global_mode = not _GLOBAL_MODES.isdisjoint(_numbers(layout, caller))
         tracer.trace(layout, caller)
-    return tracer.calls if tracer.calls and tracer.is_complete else {DlopenCall(None, None)}
+    return tracer.calls if tracer.calls and tracer.is_complete else {DlopenArguments(None, None)}
 
 
 def _numbers(layout: Layout, function: int) -> Iterator[int]:
@@ -64,7 +64,7 @@ class _DlopenTracer(Tracer):
         super().__init__()
         self.layout = layout
         self.exported = {symbol.address for symbol in layout.binary.exports}
-        self.calls: set[DlopenCall] = set()
+        self.calls: set[DlopenArguments] = set()
         self.has_global_mode = False
         """A trace sees one path to a call, and another may bring the function's other constant."""
 
@@ -79,5 +79,7 @@ class _DlopenTracer(Tracer):
             is_global = is_global or (None if self.has_global_mode else is_global)
             is_given = bool(path and isinstance(path.base, Argument))
             is_wrapper = is_given and self.callers[0].offset in self.exported
-            self.calls.add(DlopenCall("" if path == Value(None) else text, is_global, is_wrapper))
+            self.calls.add(
+                DlopenArguments("" if path == Value(None) else text, is_global, is_wrapper)
+            )
         return None

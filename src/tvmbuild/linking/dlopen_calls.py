@@ -20,7 +20,7 @@ class Mode(NamedTuple):
     deepbind: bool = False
 
 
-class Opening(NamedTuple):
+class DlopenCall(NamedTuple):
     library: Node
     mode: Mode
     when: When
@@ -37,45 +37,49 @@ Required = Callable[[Package], list[Package]]
 Installers = Callable[[Iterable[str]], list[Package]]
 
 
-def opening(load: Load, library: Node) -> Opening:
+def from_python(load: Load, library: Node) -> DlopenCall:
     """Return what a call in Python source does to one of the libraries that it may open."""
     is_sure = load.certain and load.scope != "unknown"
     mode = Mode(is_sure and load.scope == "global", load.lazy, load.deepbind)
     doubt = "" if is_sure or load.scope == "local" else f"{load.unknown} ({load})"
     # A function that opens whatever its caller names is no sign that a library is used.
     when: When = "unseen" if load.when == "later" and not load.certain else load.when
-    return Opening(library, mode, when, load, doubt)
+    return DlopenCall(library, mode, when, load, doubt)
 
 
-def openings_of(package: Package, required: Required, installers: Installers) -> list[Opening]:
+def dlopen_calls_of(
+    package: Package, required: Required, installers: Installers
+) -> list[DlopenCall]:
     """Return what a package can open, in order. The two functions find the packages around it."""
     libraries = package.libraries
     if package.distribution.loose:
-        return [Opening(node, Mode(is_global=True), "import") for node in libraries]
+        return [DlopenCall(node, Mode(is_global=True), "import") for node in libraries]
     found = list(_in_python(package, required, installers))
     # CPython passes neither RTLD_GLOBAL nor RTLD_LOCAL, and dyld's default is global.
     found += [
-        Opening(node, Mode(is_global=node.binary.format == "macho"), "extension")
+        DlopenCall(node, Mode(is_global=node.binary.format == "macho"), "extension")
         for node in libraries
         if node.is_extension
     ]
     reached = {one.library for one in found}
     needed = {posixpath.basename(name) for node in libraries for name in node.binary.needed}
     unexplained = {
-        node: Opening(node, Mode(), "unseen")
+        node: DlopenCall(node, Mode(), "unseen")
         for node in libraries
         if node not in reached and needed.isdisjoint((posixpath.basename(node.name), node.file))
     }
     found += (*_in_machine_code(package, unexplained), *unexplained.values())
     found += [
-        Opening(node, Mode(), "unseen", doubt="it carries DF_1_GLOBAL, which some loaders obey")
+        DlopenCall(node, Mode(), "unseen", doubt="it carries DF_1_GLOBAL, which some loaders obey")
         for node in libraries
         if node.binary.asks_global
     ]
     return found if package.seen_global is None else _as_seen(package, found)
 
 
-def _in_python(package: Package, required: Required, installers: Installers) -> Iterator[Opening]:
+def _in_python(
+    package: Package, required: Required, installers: Installers
+) -> Iterator[DlopenCall]:
     own: dict[str, list[Node]] = {}
     for node in package.libraries:
         own.setdefault(node.member, []).append(node)
@@ -92,25 +96,25 @@ def _in_python(package: Package, required: Required, installers: Installers) -> 
         elif not (nodes or load.certain or load.when == "later"):
             # A path of which nothing is known may come from a package that it has imported.
             nodes = [node for other in installers(load.after) for node in other.libraries]
-        for one in (opening(load, node) for node in nodes):
+        for one in (from_python(load, node) for node in nodes):
             if (key := (*one[:3], bool(one.doubt))) not in made:
                 made.add(key)
                 yield one
 
 
-def _in_machine_code(package: Package, unexplained: Collection[Node]) -> Iterable[Opening]:
-    found: dict[tuple[Node, bool], Opening] = {}
+def _in_machine_code(package: Package, unexplained: Collection[Node]) -> Iterable[DlopenCall]:
+    found: dict[tuple[Node, bool], DlopenCall] = {}
     for opener, library, is_sure in native_loads.find(package, unexplained):
         doubt = "" if is_sure else f"{opener.member} calls dlopen with arguments that it computes"
         when: When = "later" if is_sure else "unseen"
         found.setdefault(
-            (library, is_sure), Opening(library, Mode(is_sure), when, None, doubt, opener)
+            (library, is_sure), DlopenCall(library, Mode(is_sure), when, None, doubt, opener)
         )
     return found.values()
 
 
-def _as_seen(package: Package, foreseen: Sequence[Opening]) -> list[Opening]:
-    """Return the openings with the scopes that a real run gave them."""
+def _as_seen(package: Package, foreseen: Sequence[DlopenCall]) -> list[DlopenCall]:
+    """Return the calls with the scopes that a real run gave them."""
     seen = package.seen_global or ()
     found = [
         one._replace(mode=one.mode._replace(is_global=one.library.member in seen), doubt="")
@@ -119,4 +123,4 @@ def _as_seen(package: Package, foreseen: Sequence[Opening]) -> list[Opening]:
     ]
     named = {one.library for one in found}
     unforeseen = (n for n in package.libraries if n.member in seen and n not in named)
-    return found + [Opening(node, Mode(is_global=True), "import") for node in unforeseen]
+    return found + [DlopenCall(node, Mode(is_global=True), "import") for node in unforeseen]
