@@ -13,8 +13,8 @@ from posixpath import normpath
 
 import pytest
 
+from tvmbuild.pysource.index import SMALL_DISTRIBUTION
 from tvmbuild.pysource.loads import Tree, find_loads
-from tvmbuild.pysource.loads.candidates import SMALL_DISTRIBUTION
 
 HERE = Path(__file__).parent
 PRELUDE = """import ctypes, os, sys

@@ -10,11 +10,13 @@ from collections import deque
 from enum import IntEnum
 from functools import cached_property
 
+from stringzilla import contains
+
+from tvmbuild.pysource.index import SourceIndex
+from tvmbuild.pysource.loaders import LOADERS, PROVIDERS, WORDS
 from tvmbuild.pysource.loads.evaluator.process import Process
 from tvmbuild.pysource.loads.layout import Layout
 from tvmbuild.pysource.loads.machine import Budget, Program
-from tvmbuild.pysource.loads.mentions import loader_words, uses_word
-from tvmbuild.pysource.loads.models.loaders import LOADERS, OUTSIDE_WORDS, WORDS
 from tvmbuild.pysource.loads.outline import Definition
 from tvmbuild.pysource.loads.values import (
     Bound,
@@ -30,9 +32,8 @@ from tvmbuild.pysource.loads.values import (
     item_value,
     options,
 )
+from tvmbuild.pysource.mentions import uses_word
 
-SMALL_DISTRIBUTION = 64_000
-"""Up to so many bytes of source, every statement is run."""
 _SMALL_MODULE = 16_000
 _PASSES_MODE = re.compile(rb"RTLD_|dlopen|DLL\([^\n]{0,200},")
 _TRIALS = Budget(steps=20_000, steps_at_once=1_000, parsed_bytes=40_000)
@@ -57,7 +58,7 @@ _CALLER_BYTES = {Interest.PATH: 100_000, Interest.TIME: 100_000, Interest.SCOPE:
 
 
 class Candidates:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, index: SourceIndex) -> None:
         self.layout = layout
         self.program = Program(layout, set(WORDS))
         self.wrappers: dict[tuple[str, Definition], None] = {}
@@ -73,14 +74,12 @@ class Candidates:
         """The modules that pass a mode to a loader, as far as their text tells."""
         self._trial = Process(self.program, _TRIALS)
         self._trial.follows_imports = False
-        if sum(map(len, self._texts.values())) <= SMALL_DISTRIBUTION:
-            texts = self._texts.values()
-            self.program.run_everything = any(b"ctypes" in t or loader_words(t) for t in texts)
+        self.program.run_everything = index.is_evaluated_whole
         # A project's own loaders are read from its source, and not from loaders.toml.
-        words = {w for w, tops in OUTSIDE_WORDS.items() if not all(map(self._is_own, tops))}
+        words = {w for w, tops in PROVIDERS.items() if not all(map(self._is_own, tops))}
         for key, text in self._texts.items():
-            for word in loader_words(text):
-                if word not in OUTSIDE_WORDS or word in words:
+            for word in index.loader_words.get(layout.modules[key], ()):
+                if word not in PROVIDERS or word in words:
                     self.program.loading_modules.add(key)
                     self._ask(key, word, Interest.SCOPE, 0)
                     self._choosing_scope.update([key] if _PASSES_MODE.search(text) else ())
@@ -202,7 +201,7 @@ class Candidates:
             stem, package = posixpath.basename(key).encode(), self.layout.package_of(key)
             among = self._with_paths if interest == Interest.PATH else self._texts
             near = [k for k in among if k.startswith(package) and self._is_beside(k, package)]
-            far = [k for k in among if stem in self._texts[k]]
+            far = [k for k in among if contains(self._texts[k], stem)]
             order = sorted({*near, *far} - {key}, key=lambda other: (other.count("/"), other))
             self._neighbours[key, interest] = order
         return [k for k in self._neighbours[key, interest] if uses_word(self._texts[k], word)]

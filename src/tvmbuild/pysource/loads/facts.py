@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tvmbuild.pysource.index import SourceIndex
+from tvmbuild.pysource.loaders import System
+
 Scope = Literal["global", "local", "unknown"]
 When = Literal["startup", "import", "later"]
-System = Literal["elf", "macho", "pe"]
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,5 @@ class Tree:
     extensions: Collection[str]
     """The libraries that Python can import."""
     system: System
+    index: SourceIndex | None = None
+    """The index of `sources`, if it is at hand."""

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from tvmbuild.pysource.mentions import LongStrings
+
 Runs = Literal["surely", "maybe", "later"]
 
 _IMPORT = re.compile(
@@ -11,7 +13,6 @@ _IMPORT = re.compile(
     rb"import\b[ \t]*(\([^)]{0,100000}\)|(?:[^\n#;\\]|\\\n)*)"
 )
 _COMMENT = re.compile(rb"#.*")
-_QUOTES = re.compile(rb"\"\"\"|'''")
 _BLOCK = re.compile(
     rb"\n([ \t]*)(def|async|class|if|elif|else|try|except|finally|with|for|while|case)\b(.*)"
 )
@@ -29,28 +30,6 @@ class Import(NamedTuple):
     """What follows `from module import`."""
     runs: Runs
     """Whether importing the module runs it. The body of a `try` or a `with` surely runs."""
-
-
-class LongStrings:
-    """Tells which positions lie between triple quotes. Ask in increasing order."""
-
-    def __init__(self, text: bytes) -> None:
-        self._text = text
-        self._has_single: bool | None = None
-        self._position = 0
-        self._open = b""
-
-    def cover(self, position: int) -> bool:
-        """Return whether the position is inside a docstring or another long string."""
-        if self._has_single is None:
-            self._has_single = b"'''" in self._text
-        if self._has_single:
-            for quotes in _QUOTES.findall(self._text, self._position, position):
-                self._open = b"" if quotes == self._open else self._open or quotes
-        elif self._text.count(b'"""', self._position, position) % 2:
-            self._open = b"" if self._open else b'"""'
-        self._position = position
-        return bool(self._open)
 
 
 def read_imports(source: bytes) -> list[Import]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from tvmbuild.pysource.loads.facts import Tree
+from tvmbuild.pysource.mentions import plain_text
 
 PREFIX = "/<prefix>"
 RESOLVED_PREFIX = "/<resolved>"
@@ -59,9 +60,7 @@ class Layout:
         """Return a member's source with plain line ends, or nothing for an extension."""
         if member not in self._texts:
             text = b"" if member in self.extensions else self.tree.sources[member]
-            if b"\r" in text:
-                text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            self._texts[member] = text.removeprefix(b"\xef\xbb\xbf")
+            self._texts[member] = plain_text(text)
         return self._texts[member]
 
     @cached_property

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tvmbuild.pysource.loads.import_lines import LongStrings
 from tvmbuild.pysource.loads.survey import Names, survey
+from tvmbuild.pysource.mentions import LongStrings
 from tvmbuild.pysource.parsing import parse
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tvmbuild.pysource.loads.facts import Load, Scope, System, When
+from tvmbuild.pysource.loaders import RTLD
+from tvmbuild.pysource.loads.facts import Load, Scope, When
 from tvmbuild.pysource.loads.layout import PREFIX, RESOLVED_PREFIX, Layout, normal
 from tvmbuild.pysource.loads.values import (
     ANYTHING,
@@ -23,15 +24,6 @@ from tvmbuild.pysource.loads.values import (
     unknown_from,
 )
 
-_BOTH = {"RTLD_LAZY": 0x1, "RTLD_NOW": 0x2}
-RTLD: dict[System, dict[str, int]] = {
-    "elf": _BOTH
-    | {"RTLD_NOLOAD": 0x4, "RTLD_DEEPBIND": 0x8, "RTLD_LOCAL": 0, "RTLD_GLOBAL": 0x100}
-    | {"RTLD_NODELETE": 0x1000},
-    "macho": _BOTH
-    | {"RTLD_LOCAL": 0x4, "RTLD_GLOBAL": 0x8, "RTLD_NOLOAD": 0x10, "RTLD_NODELETE": 0x80},
-    "pe": {"RTLD_LOCAL": 0, "RTLD_GLOBAL": 0},
-}
 _LIBRARY_NAME = re.compile(r"\.(?:so|dylib|dll|pyd)\b|\.framework/", re.I)
 _WORST_FIRST: tuple[Scope, ...] = ("global", "unknown", "local")
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from tvmbuild.pysource.index import index_sources
 from tvmbuild.pysource.loads.candidates import Candidates
 from tvmbuild.pysource.loads.evaluator.process import Process
 from tvmbuild.pysource.loads.facts import Load, Tree
 from tvmbuild.pysource.loads.layout import SITE, Layout, installed_path
 from tvmbuild.pysource.loads.machine import Budget, Program
-from tvmbuild.pysource.loads.mentions import loader_words
 from tvmbuild.pysource.loads.recorder import Site
+from tvmbuild.pysource.mentions import loader_mentions
 
 _IMPORTS = Budget(steps=300_000, steps_at_once=40_000, parsed_bytes=400_000)
 _LATER_CALLS = Budget(steps=20_000, steps_at_once=2_000, parsed_bytes=40_000)
@@ -35,8 +36,11 @@ def _without_collecting() -> Iterator[None]:
 @_without_collecting()
 def find_loads(tree: Tree) -> list[Load]:
     """Return what a distribution's Python loads: at start-up, then on import, then later."""
+    index = tree.index or index_sources(tree.sources)
+    if not index.may_load:
+        return []
     layout = Layout(tree)
-    candidates = Candidates(layout)
+    candidates = Candidates(layout, index)
     program = candidates.program
     startup = [
         member
@@ -93,8 +97,8 @@ def _report_unreadable(process: Process) -> None:
         member = process.layout.modules[key]
         process.recorder.module = process.layout.name(key)
         for line, text in process.program.outline(member).unreadable:
-            if words := loader_words(text):
-                first = min(words.values())
+            if mentions := loader_mentions(text):
+                first = min(end for _, end in mentions)
                 site = Site(member, line + text.count(b"\n", 0, first))
                 process.recorder.gave_up(site, f"{member} cannot be parsed")
 

@@ -2,6 +2,7 @@
 
 import re
 
+from tvmbuild.pysource.loaders import BY_ATTRIBUTE, FLAG_NAMES, LOADERS, RTLD
 from tvmbuild.pysource.loads.layout import SITE, normal
 from tvmbuild.pysource.loads.machine import REST, Machine
 from tvmbuild.pysource.loads.models import (  # noqa: F401  Importing a module registers its models.
@@ -16,7 +17,6 @@ from tvmbuild.pysource.loads.models import (  # noqa: F401  Importing a module r
 )
 from tvmbuild.pysource.loads.models.registry import CONSTANTS, METHODS, MODELS
 from tvmbuild.pysource.loads.operators import items_of
-from tvmbuild.pysource.loads.recorder import RTLD
 from tvmbuild.pysource.loads.values import (
     ELSEWHERE,
     FROM_CALLER,
@@ -46,7 +46,6 @@ _SAME_AS = {
     "os.sys": "sys",
 }
 _TYPE_NAMES = {PathObject: "path", Sequence: "list", Dictionary: "dict"}
-_ALL_FLAGS = {name for flags in RTLD.values() for name in flags}
 _SOUNDS_LIKE_LOADING = re.compile(r"(?<!un)(?<!up)(?<!down)load|dl_?m?open|open_?lib", re.I)
 _ORIGINS = dict.fromkeys(("argparse.", "optparse.", "builtins.input"), FROM_CALLER)
 _ORIGINS |= dict.fromkeys(("tempfile.", "shutil.which", "cuda.pathfinder.", "rocm_sdk."), ELSEWHERE)
@@ -79,7 +78,7 @@ def _unpatched(machine: Machine, parent: str, name: str) -> Value:
         return CONSTANTS[dotted](machine)
     if dotted in MODELS:
         return External(dotted)
-    if name in _ALL_FLAGS and parent in ("os", "ctypes"):
+    if name in FLAG_NAMES and parent in ("os", "ctypes"):
         has_it = name in ("RTLD_GLOBAL", "RTLD_LOCAL") if parent == "ctypes" else True
         flags = RTLD[machine.system] if parent == "ctypes" or machine.system != "pe" else {}
         return Flags(flags[name]) if has_it and name in flags else MISSING
@@ -96,7 +95,7 @@ def guess_attribute(machine: Machine, unknown: Value, name: str) -> Value:
     """Return the attribute of an object that is not known, going by its name if that tells."""
     if name in RTLD[machine.system]:
         return Flags(RTLD[machine.system][name])
-    return External(loaders.BY_NAME[name]) if name in loaders.BY_NAME else unknown
+    return External(BY_ATTRIBUTE[name]) if name in BY_ATTRIBUTE else unknown
 
 
 def builtin_attribute(machine: Machine, owner: Value, name: str) -> Value:
@@ -121,7 +120,7 @@ def builtin_attribute(machine: Machine, owner: Value, name: str) -> Value:
 
 def call(machine: Machine, callee: External, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """Return the result of calling something from outside the distribution."""
-    if callee.name in MODELS and (REST not in kwargs or callee.name in loaders.LOADERS):
+    if callee.name in MODELS and (REST not in kwargs or callee.name in LOADERS):
         try:
             return MODELS[callee.name](machine, *args, **kwargs)
         except (TypeError, ValueError):
@@ -159,7 +158,7 @@ def call_unknown(
 
 
 def is_loader(value: Value) -> bool:
-    return isinstance(value, External) and value.name in loaders.LOADERS
+    return isinstance(value, External) and value.name in LOADERS
 
 
 def _loads(machine: Machine, value: Value) -> bool:
@@ -198,4 +197,4 @@ def _guess_load(machine: Machine, name: str, given: list[Value], *, sounds_like_
 
 
 def _is_mode(value: Value) -> bool:
-    return isinstance(value, Flags) or (isinstance(value, str) and value in _ALL_FLAGS)
+    return isinstance(value, Flags) or (isinstance(value, str) and value in FLAG_NAMES)

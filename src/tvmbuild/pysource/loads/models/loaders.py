@@ -3,16 +3,21 @@
 import ast
 import posixpath
 from functools import partial
-from importlib.resources import files
 
-import msgspec
-
+from tvmbuild.pysource.loaders import (
+    CTYPES_CLASSES,
+    CTYPES_INIT,
+    DLOPEN,
+    RTLD,
+    THIRD_PARTY,
+    WORDS,
+    ThirdPartyLoader,
+)
 from tvmbuild.pysource.loads.layout import normal
 from tvmbuild.pysource.loads.machine import REST, Machine
 from tvmbuild.pysource.loads.models.paths import realpath
 from tvmbuild.pysource.loads.models.registry import CONSTANTS, model
 from tvmbuild.pysource.loads.operators import binary, spread
-from tvmbuild.pysource.loads.recorder import RTLD
 from tvmbuild.pysource.loads.state import Raised
 from tvmbuild.pysource.loads.values import (
     ANYTHING,
@@ -31,40 +36,7 @@ from tvmbuild.pysource.loads.values import (
     unknown_from,
 )
 
-
-class OutsideLoader(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
-    """An entry of loaders.toml, which explains the keys."""
-
-    names: list[str]
-    parameters: list[str]
-    path: str = ""
-    stem: str = ""
-    folder: str = ""
-    mode: list[str] = []
-    mode_name: str = ""
-    ctypes: bool = False
-    realpath: bool = False
-
-
-_OUTSIDE = msgspec.toml.decode(
-    files(__package__).joinpath("loaders.toml").read_bytes(), type=dict[str, list[OutsideLoader]]
-)["loader"]
-_CLASSES = ["ctypes.CDLL", "ctypes.PyDLL", "ctypes.WinDLL", "ctypes.OleDLL"]
-_DLOPEN = ["dlopen", "ctypes._dlopen", "_ctypes.dlopen"]
-_INIT = "ctypes.CDLL.__init__"
 _WORKING_FOLDER = "the working directory"
-
-BY_NAME = {"CDLL": "ctypes.CDLL", "PyDLL": "ctypes.PyDLL", "LoadLibrary": "ctypes.CDLL"}
-BY_NAME |= {"dlopen": "dlopen", "setdlopenflags": "sys.setdlopenflags"}
-"""Attribute names that mean a loader, whatever object they are read from."""
-LOADERS = {*_CLASSES, *_DLOPEN, _INIT, *(name for entry in _OUTSIDE for name in entry.names)}
-OUTSIDE_WORDS: dict[str, set[str]] = {}
-"""For the name of each loader in loaders.toml, the top-level modules that have one."""
-for _name in (name for entry in _OUTSIDE for name in entry.names):
-    OUTSIDE_WORDS.setdefault(_name.rpartition(".")[2], set()).add(_name.partition(".")[0])
-WORDS = {name.rpartition(".")[2] for name in LOADERS - {_INIT}} | BY_NAME.keys()
-WORDS |= {"cdll", "pydll", "LibraryLoader", *(flag for flags in RTLD.values() for flag in flags)}
-"""The identifiers by which a module that loads is recognised without parsing it."""
 
 
 def _local(machine: Machine) -> Flags:
@@ -87,7 +59,7 @@ def _open(machine: Machine, path: Value, mode: Value) -> None:
         raise Raised("OSError")
 
 
-@model(_INIT, "ctypes.PyDLL.__init__", method=True)
+@model(CTYPES_INIT, "ctypes.PyDLL.__init__", method=True)
 def _initialise(machine: Machine, library: Value, /, *args: Value, **kwargs: Value) -> None:
     given = dict(zip(("name", "mode", "handle"), args, strict=False)) | kwargs
     name = given.get("name", given.get(REST))
@@ -96,12 +68,12 @@ def _initialise(machine: Machine, library: Value, /, *args: Value, **kwargs: Val
         _open(machine, name, given.get("mode", given.get(REST, _local(machine))))
 
 
-@model(*_CLASSES)
+@model(*CTYPES_CLASSES)
 def _construct(machine: Machine, /, *args: Value, **kwargs: Value) -> Value:
     library = Instance(External("library"))
     initialiser = machine.attribute(External("ctypes.CDLL"), "__init__")
     depth = machine.hook_depth
-    if initialiser != External(_INIT) and depth is None:
+    if initialiser != External(CTYPES_INIT) and depth is None:
         machine.hook_depth = len(machine.stack)
     try:
         machine.call(initialiser, [library, *args], kwargs)
@@ -110,7 +82,7 @@ def _construct(machine: Machine, /, *args: Value, **kwargs: Value) -> Value:
     return library
 
 
-@model(*_DLOPEN)
+@model(*DLOPEN)
 def _dlopen(machine: Machine, /, *args: Value, **kwargs: Value) -> Value:
     given = dict(zip(("name", "flags"), args, strict=False)) | kwargs
     _open(machine, given.get("name", given.get(REST)), given.get("flags", given.get(REST, 0)))
@@ -176,13 +148,13 @@ def _find_library(machine: Machine, name: Value) -> Value:
 
 
 def _loader_object(cls: str, machine: Machine) -> Value:
-    is_there = machine.system == "pe" or cls in _CLASSES[:2]
+    is_there = machine.system == "pe" or cls in CTYPES_CLASSES[:2]
     return _library_loader(machine, External(cls)) if is_there else MISSING
 
 
 CONSTANTS["ctypes.DEFAULT_MODE"] = _local
 CONSTANTS["ctypes.pythonapi"] = lambda _: Instance(External("library"))
-for _cls in _CLASSES:
+for _cls in CTYPES_CLASSES:
     CONSTANTS[_cls.lower()] = partial(_loader_object, _cls)
 
 
@@ -213,7 +185,7 @@ def _file_in(machine: Machine, stem: Value, folder: Value) -> Value:
 
 
 def _call_outside(
-    entry: OutsideLoader, machine: Machine, /, *args: Value, **kwargs: Value
+    entry: ThirdPartyLoader, machine: Machine, /, *args: Value, **kwargs: Value
 ) -> Value:
     given = dict(zip(entry.parameters, args, strict=False)) | kwargs
 
@@ -239,5 +211,5 @@ def _call_outside(
     return Unknown(f"{entry.names[0]}(...)")
 
 
-for _entry in _OUTSIDE:
+for _entry in THIRD_PARTY:
     model(*_entry.names)(partial(_call_outside, _entry))
