@@ -102,19 +102,3 @@ def test_a_corrupt_result_is_ignored(facts, leaky):
 
     assert same(audit([leaky]), expected)
     assert kept.read_bytes() == whole
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it replaces libstdc++.so.6")
-def test_a_machine_with_no_demangler_gets_its_own_result(facts, leaky, compiler, tmp_path):
-    policy = tmp_path / "tvmbuild.toml"
-    policy.write_text(
-        'schema = 1\n[[ignore]]\nrule = "llvm-export"\nsymbol = "*(*"\nreason = "x"\n'
-    )
-    bare = {"LD_LIBRARY_PATH": str(compiler.library("libstdc++.so.6", "leaky.cc").parent)}
-
-    def report(env, *options):
-        command = [sys.executable, "-m", "tvmbuild", "audit", "--policy", policy, leaky, *options]
-        return subprocess.run(command, env=os.environ | env, stdout=subprocess.PIPE).stdout
-
-    assert report({}) != report(bare) == report(bare, "--no-cache")
-    assert len(list(facts.glob("*.result"))) == 2

@@ -53,8 +53,26 @@ def test_the_quick_check_agrees_with_owner(prefix, pieces):
 
 def test_demangle():
     assert demangle("_ZN4llvm5parseEi") == "llvm::parse(int)"
-    for name in ("i", "main", "_Znonsense", "?parse@llvm@@YAHH@Z", "_Zé"):
+    for name in ("i", "main", "_Znonsense", "?nonsense", "_Z1f\0", "_Zé"):
         assert demangle(name) == name
+
+
+@pytest.mark.parametrize(
+    ("name", "readable"),
+    [
+        ("?parse@llvm@@YAHH@Z", "int __cdecl llvm::parse(int)"),
+        ("_Z1f1AIS_IS_IiEEE", "f(A<A<A<int> > >)"),
+        ("_ZN1ArsEi", "A::operator>>(int)"),
+        ("_ZlsIiEv1AT_", "void operator<< <int>(A, int)"),
+        (
+            "_ZZ1fvENKUlPFviEE0_clES0_",
+            "f()::{lambda(void (*)(int))#2}::operator()(void (*)(int)) const",
+        ),
+        ("_Z1fDn", "f(decltype(nullptr))"),
+    ],
+)
+def test_names_read_as_the_platforms_own_tools_show_them(name, readable):
+    assert demangle(name) == readable
 
 
 def test_a_name_that_doubles_at_each_step_is_left_mangled():

@@ -95,3 +95,14 @@ def test_a_name_that_is_too_long_to_demangle_for_its_parameters():
     name = "_ZN3lib3runE" + "PN3lib6ResultE" * 100
 
     assert (demangle(name), matches("lib::ru*", name)) == (name, True)
+
+
+@pytest.mark.parametrize("pattern", ["f(A<A<A<int> > >)", "f(A<A<A<int>>>)", "f(*int> >*"])
+def test_nested_templates_may_end_either_way(pattern):
+    assert matches(pattern, "_Z1f1AIS_IS_IiEEE")
+
+
+@pytest.mark.parametrize("pattern", ["lib::run", "lib::run(int)", "lib::r*", "?run@lib@@YAHH@Z"])
+def test_an_msvc_name_matches_from_where_it_is_declared(pattern):
+    assert matches(pattern, "?run@lib@@YAHH@Z")
+    assert not matches(pattern, "?run@other@@YAHH@Z")

@@ -6,7 +6,6 @@ supports both holds both names.
 """
 
 from dataclasses import dataclass
-from functools import cache, partial
 
 from tvmbuild.binary import Binary, Image, strings
 
@@ -17,6 +16,8 @@ _IMPORT_ARRAY_2 = b"numpy._core._multiarray_umath\0"
 _VERSION_CHECK = b"module compiled against ABI version"
 # After `cimport numpy`, Cython checks the size of `dtype` even if nothing calls `import_array`.
 _CYTHON = (b"numpy.core.multiarray failed to import", b"flatiter\0", b"size changed, may indicate")
+_MULTIARRAY = b"numpy.core.multiarray"
+_SIGNS = (_NUMPY_2, _TABLE, _IMPORT_ARRAY, _IMPORT_ARRAY_2, _VERSION_CHECK, _MULTIARRAY, *_CYTHON)
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,15 @@ def probe(binary: Binary, image: Image) -> NumpyBuild | None:
     """Return how a binary uses NumPy's C API, or None if it does not."""
     if not any(symbol.name.startswith("PyImport_") for symbol in binary.imports):
         return None
-    holds = cache(partial(strings.holds, binary, image))
-    if not holds(b"numpy."):
+    ranges = strings.text_ranges(binary, image)
+    if not strings.present(image, [b"numpy."], ranges):
         return None
-    if all(map(holds, (_IMPORT_ARRAY, _VERSION_CHECK))) and not holds(_IMPORT_ARRAY_2):
+    held = strings.present(image, _SIGNS, ranges)
+    if {_IMPORT_ARRAY, _VERSION_CHECK} <= held and _IMPORT_ARRAY_2 not in held:
         return NumpyBuild(supports_numpy_2=False, is_refused=True)
-    if holds(_NUMPY_2):
+    if _NUMPY_2 in held:
         return NumpyBuild(supports_numpy_2=True)
     # A module's name alone is only a mention, as in code that reads pickles.
-    if (holds(_TABLE) and holds(_IMPORT_ARRAY)) or all(map(holds, _CYTHON)):
+    if {_TABLE, _IMPORT_ARRAY} <= held or held.issuperset(_CYTHON):
         return NumpyBuild(supports_numpy_2=False, is_refused=True)
-    is_unchecked = holds(_TABLE) and holds(b"numpy.core.multiarray")
-    return NumpyBuild(supports_numpy_2=False) if is_unchecked else None
+    return NumpyBuild(supports_numpy_2=False) if {_TABLE, _MULTIARRAY} <= held else None

@@ -11,8 +11,9 @@ from tvmbuild.binary import Binary, Image, strings
 from tvmbuild.binary.code.call_graph import CallGraph
 from tvmbuild.binary.code.layout import Layout
 
-_KEY = re.compile(rb"__pybind11_internals_v\w{1,200}")
-_TYPE_NAME = re.compile(rb"\0((?!8pybind11|N8pybind11)N?[1-9]\w{1,500})(?=\0)")
+_KEY_PREFIX = b"__pybind11_internals_v"
+_KEY = re.compile(_KEY_PREFIX + rb"\w+")
+_TYPE_NAME = re.compile(rb"\0((?!8pybind11|N8pybind11)N?[1-9]\w++)(?=\0)")
 _REFUSAL = "is already registered!"
 """The end of the message with which `generic_type::initialize` refuses a second registration."""
 
@@ -26,9 +27,8 @@ def probe(binary: Binary, image: Image) -> Internals | None:
     """Return the key under which an ELF extension shares pybind11's tables."""
     if binary.format != "elf" or not any(s.name.startswith("PyInit_") for s in binary.exports):
         return None
-    matches = (
-        _KEY.search(image, start, end) for start, end in strings.literal_ranges(binary, image)
-    )
+    places = strings.find_all(image, _KEY_PREFIX, strings.literal_ranges(binary, image))
+    matches = (_KEY.match(image, place) for place in places)
     return next((Internals(match[0].decode()) for match in matches if match), None)
 
 

@@ -17,15 +17,12 @@ from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.fixes import Fix
 from tvmbuild.audit.policy.settings import Policy
 from tvmbuild.audit.results import Artifact, Installation, Result
-from tvmbuild.binary.mangling import demangle
 from tvmbuild.cache import entries
 from tvmbuild.cache.entries import Hashed
 from tvmbuild.dists.wheel.folders import wheels_in
 from tvmbuild.documents import Table
 
 Kept = tuple[tuple[Artifact, ...], tuple[Finding, ...], Fix | None]
-_SAMPLE = "_Z1f1AIS_IiEE"
-"""Patterns match what this machine's demangler gives: `f(A<A<int> >)`, `f(A<A<int>>)` or none."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +104,7 @@ class CachedResult:
 
 def settings_key(policy: Policy, target: Table | None, *, together: bool) -> tuple[str, str]:
     expired = [ignore.has_expired(policy.today) for ignore in policy.settings.ignore]
-    settings = documents.digest(policy.settings, expired, target, together, demangle(_SAMPLE))
+    settings = documents.digest(policy.settings, expired, target, together)
     return str(policy.path), settings
 
 

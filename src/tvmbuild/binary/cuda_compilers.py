@@ -1,15 +1,16 @@
 """NVIDIA's compilers, which a wheel may carry in order to compile its kernels at run time."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tvmbuild.binary import strings
 from tvmbuild.binary.facts import Binary, Image
 
 _LIBRARIES = {"nvrtcCompileProgram": "NVRTC", "nvJitLinkVersion": "nvJitLink"}
 _ASSEMBLER = b"Ptx optimizing assembler"
-_RELEASE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.(\d{1,3})")
-# The linker may have merged a name into the end of a longer string.
-_ARCHITECTURES = (re.compile(rb"sm_(\d{2,3})[af]?\0"), re.compile(rb"compute_(\d{2,3})[af]?\0"))
+_RELEASE = b"Cuda compilation tools, release ", re.compile(rb"(\d{1,3})\.(\d{1,3})")
+_ARCHITECTURE = re.compile(rb"(\d{2,3})[af]?\0")
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,16 @@ def probe(binary: Binary, image: Image) -> CudaCompiler | None:
     if binary.format != "elf" or binary.kind == "object":
         return None
     name = next((_LIBRARIES[s.name] for s in binary.exports if s.name in _LIBRARIES), None)
-    if not name and (binary.soname or image.find(_ASSEMBLER) < 0):
+    if not name and (binary.soname or not strings.holds(binary, image, _ASSEMBLER)):
         return None
-    if not (release := _RELEASE.search(image)):  # a stub that forwards to the system's
+
+    def after(prefix: bytes, pattern: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
+        places = strings.find_all(image, prefix, strings.text_ranges(binary, image))
+        return filter(None, (pattern.match(image, place + len(prefix)) for place in places))
+
+    if not (release := next(after(*_RELEASE), None)):  # a stub that forwards to the system's
         return None
-    known = frozenset(int(arch) for pattern in _ARCHITECTURES for arch in pattern.findall(image))
+    # The linker may have merged a name into the end of a longer string.
+    names = (*after(b"sm_", _ARCHITECTURE), *after(b"compute_", _ARCHITECTURE))
+    known = frozenset(int(match[1]) for match in names)
     return CudaCompiler(name or "ptxas", (int(release[1]), int(release[2])), known)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tvmbuild.binary import sections
+from tvmbuild.binary import sections, strings
 from tvmbuild.binary.facts import Binary, Image
 from tvmbuild.binary.span import MalformedError, Span
 
@@ -114,6 +114,7 @@ def _fatbins(place: Span) -> Iterator[frozenset[Code]]:
         offset = position - place.start
         (size,) = place.unpack("<8xQ", offset, "a fatbin")
         yield frozenset(_entries(place.within(offset + _HEADER_SIZE, size, "a fatbin")))
+        strings.release(place.image, position, position + _HEADER_SIZE + size)
         position += _HEADER_SIZE + size
 
 
@@ -123,10 +124,11 @@ def _entries(fatbin: Span) -> Iterator[Code]:
         kind, header, size, arch, flags = fatbin.unpack("<H2xIQ12xI8xQ", offset, "a fatbin entry")
         if header < 48:
             raise MalformedError("a fatbin entry is corrupt")
-        head = fatbin.within(offset + header, size, "a fatbin entry").head(_STUB_SIZE)
+        contents = fatbin.within(offset + header, size, "a fatbin entry")
         offset += header + size
         # When nvcc links, it adds a cubin with no code for its default architecture.
-        is_stub = size < _STUB_SIZE and head.startswith(b"\x7fELF") and b".text." not in head
+        small = contents.head(size) if size < _STUB_SIZE else b""
+        is_stub = small.startswith(b"\x7fELF") and b".text." not in small
         if kind in _KINDS and not is_stub:
             if flags & _ARCH_SPECIFIC:
                 yield Code(_KINDS[kind], arch, "a")

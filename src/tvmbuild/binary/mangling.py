@@ -1,9 +1,7 @@
 """Find the namespace of a mangled C++ name without demangling it, and demangle for display."""
 
-import ctypes
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
 
 NAMESPACE = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*", re.ASCII)
 
@@ -28,9 +26,14 @@ _UNSCOPED_NAME = re.compile(r"(?:St)?(?:(?P<length>[1-9]\d{0,3})|[a-z][a-zA-Z])"
 _MSVC_SPECIAL = re.compile(r"\?(?:\?(?!\$)(?:_R0\?A[VU]|_R[1-4]|_{0,2}[0-9A-Z]))?")
 _MSVC_TEMPLATE = re.compile(r"@(\w+)@@(?:[A-Z]E?[AB][AE]|[YS]A|[23][A-Z_]|[67]B|@?8$)", re.ASCII)
 
+_MSVC_FUNCTION = re.compile(r" __(?:cdecl|\w+call) ((?:operator\(\)|[^(])+)\(")
+
 _BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,2}_|Dp")
+_MSVC_BACK_REFERENCE = re.compile(r"\d")
 _MAX_BACK_REFERENCES = 24
 _MAX_LENGTH = 1024
+_ADJACENT_BRACKET = re.compile(r"(?<!\boperator)>(?=>)|\boperator<<(?=<)")
+_LAMBDA = re.compile(r"'lambda(\d*)'(\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))")
 
 
 def owner(name: str) -> str | None:
@@ -39,9 +42,10 @@ def owner(name: str) -> str | None:
     That is `std` for `std::vector<llvm::Value*>`, and `tvm` for `tvm::codegen::llvm::Init`.
     """
     if match := _ITANIUM.match(name):
-        if match["std"]:
+        if not (length := match["length"]):
             return "std"
-        return name[match.end() : match.end() + int(match["length"])] or None
+        start = match.end()
+        return name[start : start + int(length)] or None
     if match := _MSVC_SPECIAL.match(name):
         # MSVC lists scopes from the inside out, and ends the list with an empty one.
         qualified = name[match.end() :].partition("@@")[0]
@@ -88,6 +92,9 @@ def qualified_name(name: str) -> str | None:
 
     For `int ns::f<int>(int)` it is `ns::f<int>`, and for `vtable for ns::A` it is `ns::A`.
     """
+    if name.startswith("?"):
+        function = _MSVC_FUNCTION.search(demangle(name))
+        return function[1] if function else None
     if not (prefix := _PREFIX.match(name)):
         return None
     # The start of a function's mangled name is the mangled name of a variable. So the demangler
@@ -110,40 +117,27 @@ def _demangled(name: str) -> str | None:
 
 
 def demangle(name: str) -> str:
-    """Return the readable name, or `name` itself if the host's C++ runtime cannot demangle it."""
-    # Each back reference can multiply the output, so a short crafted name could fill all memory.
-    if (
-        not name.startswith("_Z")
-        or len(name) > _MAX_LENGTH
-        or not name.isascii()
-        or len(_BACK_REFERENCE.findall(name)) > _MAX_BACK_REFERENCES
-    ):
+    """Return the readable form of an Itanium or MSVC name, and any other name as it is."""
+    if not name.startswith(("_Z", "?")) or len(name) > _MAX_LENGTH or not name.isascii():
         return name
-    return _demangler()(name) or name
+    # Each back reference can double the output, so a short crafted name could fill all memory.
+    is_msvc = name.startswith("?")
+    back_references = (_MSVC_BACK_REFERENCE if is_msvc else _BACK_REFERENCE).findall(name)
+    if len(back_references) > _MAX_BACK_REFERENCES:
+        return name
+    import pycxxfilt
+
+    try:
+        if is_msvc:
+            return pycxxfilt.msvc_demangle(name) or name
+        return _as_gnu_spells(pycxxfilt.itanium_demangle(name) or name)
+    except ValueError:
+        return name
 
 
-@cache
-def _demangler() -> Callable[[str], str | None]:
-    for library in ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib"):
-        try:
-            runtime = ctypes.CDLL(library)
-            cxa_demangle, free = runtime["__cxa_demangle"], ctypes.CDLL(None).free
-            break
-        except (OSError, AttributeError):
-            continue
-    else:
-        return lambda _: None
-    cxa_demangle.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
-    cxa_demangle.restype = ctypes.c_void_p
-    free.argtypes, free.restype = [ctypes.c_void_p], None
-
-    def call(name: str) -> str | None:
-        pointer = cxa_demangle(name.encode(), None, None, None)
-        if not pointer:
-            return None
-        try:
-            return ctypes.string_at(pointer).decode("utf-8", "replace")
-        finally:
-            free(pointer)
-
-    return call
+def _as_gnu_spells(readable: str) -> str:
+    """Return LLVM's text as `nm -C` and gdb spell it, since users copy patterns from those."""
+    readable = _ADJACENT_BRACKET.sub(r"\g<0> ", readable)
+    readable = readable.replace("std::nullptr_t", "decltype(nullptr)")
+    # LLVM counts a scope's lambdas as 'lambda', 'lambda0', 'lambda1', and GNU from #1.
+    return _LAMBDA.sub(lambda found: f"{{lambda{found[2]}#{int(found[1] or -1) + 2}}}", readable)

@@ -26,7 +26,7 @@ _UNWRITTEN = re.compile(rf"::(?:{_INLINE})(?=::) | \[abi:\w+\]", re.VERBOSE | re
 
 class _Spellings(NamedTuple):
     names: tuple[str, ...]
-    """Those that begin with where the symbol is declared, or with words such as `vtable for`."""
+    """The readable names that begin where the symbol is declared, or with `vtable for` or such."""
     return_type: str = ""
     """What comes first in the demangled name of a function template."""
 
@@ -86,7 +86,7 @@ def in_namespace(namespace: str, name: str) -> bool:
         return owner(name) == outer and (not inner or bool(re.search(listed, name, re.VERBOSE)))
     found = scopes(name)
     return next(found, None) == outer and all(
-        next((one for one in found if one == scope or not _is_inline(one)), None) == scope
+        next((part for part in found if part == scope or not _is_inline(part)), None) == scope
         for scope in inner
     )
 
@@ -114,6 +114,10 @@ def _spelled(name: str) -> _Spellings:
 
 
 def _variants(texts: Iterable[str]) -> tuple[str, ...]:
-    """Return each text with and without its parameters, its inline namespaces and its ABI tags."""
+    """Return each text with and without its parameters, its inline namespaces and its ABI tags.
+
+    Nested templates end in `> >` for GNU's tools and in `>>` for LLVM's, so both are given.
+    """
     cut = {form for text in texts for form in (text, text.partition("(")[0])}
+    cut |= {text.replace("> >", ">>").replace("> >", ">>") for text in cut}
     return tuple(cut | {_UNWRITTEN.sub("", text) for text in cut})
