@@ -5,6 +5,7 @@ import os
 import sys
 from typing import NoReturn
 
+from tvmbuild import termination
 from tvmbuild.cli import INTERRUPTED, main
 
 
@@ -14,9 +15,13 @@ def run() -> NoReturn:
     # A thread that inflates needs the GIL between chunks, and would wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
     _fill_closed_descriptors()
-    status = main()
-    if status == INTERRUPTED:
-        os._exit(status)  # An orderly exit would wait for the threads that are still reading.
+    termination.handle_signals()
+    try:
+        status = main()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    if status == INTERRUPTED or termination.was_requested():
+        termination.exit_now()
     gc.freeze()  # Spares the exit its last collections.
     sys.exit(status)
 
