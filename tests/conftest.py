@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from tests.compiling import Compiler
+from tvmbuild import redaction
 from tvmbuild.cache import entries
 
 pytest_plugins = ["tests.index_server", "tests.toolchain"]
@@ -25,6 +26,12 @@ def plain_output(monkeypatch):
     """Keep the terminal's or the CI runner's settings from changing what a command prints."""
     for name in ("FORCE_COLOR", "NO_COLOR", "PYTHON_COLORS", "COLUMNS", "PYTHONUNBUFFERED"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_remembered_secrets(monkeypatch):
+    """Keep one test's password from being masked in what another prints."""
+    monkeypatch.setattr(redaction, "_secrets", {})
 
 
 @pytest.fixture(scope="session")

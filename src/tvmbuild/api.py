@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, convert, to_builtins
 
 from tvmbuild import audit as _audit
+from tvmbuild import redaction as _redaction
 from tvmbuild.abi.tvm_ffi import compatibility as _compatibility
 from tvmbuild.audit.policy import settings as _policy
 from tvmbuild.compare import survey as _survey
@@ -131,7 +132,7 @@ def audit(
                 together=together,
                 environment=None if environment is None else Path(environment),
             )
-    return _json.report(result, _audit.Severity(fail_on or chosen.settings.fail_on))
+    return _report(result, fail_on or chosen.settings.fail_on)
 
 
 def compat(targets: _Paths, *, platform: str | None = None) -> Compatibility:
@@ -176,7 +177,7 @@ def repair(
         wheel=outcome.wheel,
         changed=outcome.changes is not None,
         notes=outcome.notes,
-        audit=_json.report(outcome.audit, _audit.Severity(chosen.settings.fail_on)),
+        audit=_report(outcome.audit, chosen.settings.fail_on),
     )
 
 
@@ -194,12 +195,18 @@ def _wheel(row: _compatibility.Compatibility) -> WheelCompatibility:
     )
 
 
+def _report(result: _audit.Result, fail_on: str) -> Report:
+    report = _json.report(result, _audit.Severity(fail_on))
+    return convert(_redaction.map_strings(_redaction.redacted, to_builtins(report)), Report)
+
+
 def _listed(paths: _Paths) -> list[str]:
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 @contextmanager
 def _one_kind_of_error() -> Iterator[None]:
+    _redaction.remember_variables(os.environ)
     try:
         yield
     except OSError as error:

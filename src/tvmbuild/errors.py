@@ -1,5 +1,7 @@
 """Every error that reaches a user, each with its exit status."""
 
+from tvmbuild.redaction import redacted
+
 
 class TvmbuildError(Exception):
     """The job could not be done. The message names the cause; `remedy` says what to try."""
@@ -7,8 +9,8 @@ class TvmbuildError(Exception):
     exit_status = 2
 
     def __init__(self, message: str, remedy: str | None = None) -> None:
-        super().__init__(message)
-        self.remedy = remedy
+        super().__init__(redacted(message))
+        self.remedy = remedy and redacted(remedy)
 
 
 class UsageError(TvmbuildError):

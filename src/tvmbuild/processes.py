@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tvmbuild.redaction import redacted
+
 _TAIL_LINES = 200
 _GRACE_SECONDS = 5
 
@@ -37,7 +39,10 @@ def run(
     timeout: float | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> Exit:
-    """Run with exactly the environment given, passing on each line of output as it comes."""
+    """Run with exactly the environment given, passing on each line of output as it comes.
+
+    Secrets in the output are masked, since it ends in logs and errors.
+    """
     tail: deque[str] = deque(maxlen=_TAIL_LINES)
     failures: list[Exception] = []
     child = subprocess.Popen(
@@ -57,7 +62,7 @@ def run(
         try:
             with child.stdout:
                 for line in child.stdout:
-                    tail.append(line.rstrip("\n"))
+                    tail.append(redacted(line.rstrip("\n")))
                     if on_line:
                         on_line(tail[-1])
         except Exception as error:  # a full disk under the log, say; raised again below

@@ -84,11 +84,16 @@ def sha256_of(path: Path) -> str:
 
 @contextmanager
 def whole_file(destination: Path) -> Iterator[Path]:
-    """Yield a path to write; it becomes `destination` only if the block succeeds."""
+    """Yield a path to write; it becomes `destination` only if the block succeeds.
+
+    A file that is replaced passes on its permissions.
+    """
     destination.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_beside(destination)
     try:
         yield partial
+        with suppress(OSError):
+            partial.chmod(destination.stat().st_mode & 0o777)
         partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)

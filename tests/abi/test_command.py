@@ -42,6 +42,15 @@ def test_several_wheels_get_one_constraints_file(compat, wheel, tmp_path):
     assert (tmp_path / "pins.txt").read_text().splitlines()[-1] == "apache-tvm-ffi>=0.1.9,<0.1.11"
 
 
+def test_constraints_keep_the_users_lines_and_replace_an_earlier_pin(compat, wheel, tmp_path):
+    (pins := tmp_path / "pins.txt").write_text("# suits 'a.whl'\napache-tvm-ffi==0.1.1\nnumpy<3\n")
+
+    for specifier in ("==0.1.9", "==0.1.11"):
+        assert compat(wheel(None, specifier), "--constraints", pins)[0] == 0
+
+    assert pins.read_text().splitlines()[::2] == ["numpy<3", "apache-tvm-ffi==0.1.11"]
+
+
 def test_constraints_are_written_through_a_link(compat, wheel, tmp_path):
     (link := tmp_path / "link").symlink_to("pins.txt")
 

@@ -30,8 +30,9 @@ def test_version(capsys):
 def test_help_imports_next_to_nothing():
     more = imported("-m", "tvmbuild", "--help") - imported("-c", "import argparse, json, zipfile")
     outside = {name for name in more if name.partition(".")[0] not in sys.stdlib_module_names}
+    own = ("cli", "cli._streams", "errors", "redaction", "termination")
 
-    assert outside == {"tvmbuild", "tvmbuild.cli", "tvmbuild.cli._streams", "tvmbuild.errors"}
+    assert outside == {"tvmbuild", *(f"tvmbuild.{name}" for name in own)}
     assert "importlib.metadata" not in more
 
 

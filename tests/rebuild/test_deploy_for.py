@@ -61,7 +61,7 @@ def test_a_published_tvm_and_tvm_ffi_on_each_machine(target, tmp_path):
 
     assert {outcome["status"] for outcome in outcomes.values()} == {"passed"}
     assert {"ffi-error", *DEPLOYMENT} <= outcomes.keys()
-    assert (tmp_path / "host-wheels.txt").read_text().split()[0] == PUBLISHED
+    assert PUBLISHED in (tmp_path / "host-wheels.txt").read_text().splitlines()
     assert tvmbuild("build", "--from", archive_in(tmp_path)).startswith("identical")
 
 
@@ -137,9 +137,7 @@ def test_the_guides_model_with_no_cross_compiler(server, tmp_path, request):
     port, code = servers.free_port(), re.search(r"(?s)```python\n(.*?)```", guide)[1]
     code = re.sub(r"Target\(\{.*\}\)", "Target('llvm')", code).replace("9090", str(port))
     python = venvs.create(tmp_path / "env", shutil.which("python3"))
-    venvs.install(
-        python, (built("--deploy-for", PUBLISHED) / "host-wheels.txt").read_text().split()
-    )
+    venvs.install(python, ["-r", built("--deploy-for", PUBLISHED) / "host-wheels.txt"])
     with servers.serving([server, f"--port={port}"], port):
         answer = subprocess.check_output([python, "-c", code], cwd=tmp_path, text=True)
 

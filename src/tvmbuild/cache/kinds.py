@@ -91,6 +91,10 @@ def _resolved(root: Path) -> Iterator[Path]:
     return filter(Path.is_file, _matching(root / "resolved", "[0-9a-f]{64}", storage.PARTIAL))
 
 
+def _copies(root: Path) -> Iterator[Path]:
+    return filter(Path.is_file, _matching(root / "copies", "[0-9a-f]{64}"))
+
+
 def _scratch(root: Path) -> Iterator[Path]:
     yield from _matching(root, storage.PARTIAL)
     yield from _matching(root / "verify", storage.PARTIAL)
@@ -120,6 +124,7 @@ KINDS = {
         Kind("work", "build folders and their logs", _work),
         _tool_cache("ccache", "compiled objects"),
         Kind("wheels", "finished builds", _wheels),
+        Kind("copies", "receipts for the wheels that repair copied unchanged", _copies),
         Kind("scratch", "temporary folders, and what killed runs left", _scratch),
     )
 }

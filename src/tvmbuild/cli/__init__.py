@@ -6,16 +6,17 @@ command is chosen, so that start-up stays fast and an audit needs none of the bu
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Container, Sequence
 from typing import NoReturn
 
-from tvmbuild import __version__
+from tvmbuild import __version__, redaction
 from tvmbuild.cli import _streams
 from tvmbuild.errors import TvmbuildError
 
 INTERRUPTED = 130
-"""The exit status after Ctrl-C, as a shell would give it."""
+"""The exit status of a command that was interrupted, as a shell gives it after Ctrl-C."""
 
 _COMMANDS = {
     "audit": "judge wheels and binaries without running them",
@@ -35,8 +36,11 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    redaction.remember_variables(os.environ)
+    redaction.remember_addresses(" ".join(arguments))
     with _streams.guarded():
-        return _status_of(list(sys.argv[1:] if argv is None else argv))
+        return _status_of(arguments)
 
 
 def _status_of(arguments: list[str]) -> int:

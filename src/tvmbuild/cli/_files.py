@@ -3,12 +3,12 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from tvmbuild import storage
+from tvmbuild import documents, storage
 from tvmbuild.errors import UsageError
 from tvmbuild.report.escaping import inert
 
@@ -34,6 +34,23 @@ def check(outputs: Sequence[Path], inputs: Iterable[str | Path]) -> None:
         if real in written and not _is_stream(output):
             raise UsageError(f"{output} is named for two outputs")
         written.add(real)
+
+
+def require_replaceable(output: Path, is_own: Callable[[str], bool], what: str) -> None:
+    """Refuse to replace a file, unless it is empty or `is_own` finds that its text is `what`."""
+    if _is_stream(output) or not output.exists():
+        return
+    text = documents.decoded(output.read_bytes(), "replace").replace("\r\n", "\n")
+    if text.strip() and not is_own(text):
+        raise UsageError(
+            f"will not replace {output}: it is not {what} as tvmbuild wrote it",
+            "delete it, or name another file",
+        )
+
+
+def write_bytes(output: Path, content: bytes) -> None:
+    with writing(output) as stream:
+        stream.buffer.write(content)
 
 
 @contextmanager

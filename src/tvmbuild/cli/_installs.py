@@ -44,6 +44,5 @@ def run(
 
         outcome = pin_search.search(auditor, fail_on, lambda step: lines.step(printable(step)))
     if outcome.pins is not None:
-        with _files.writing(args.constraints) as stream:
-            stream.write(constraints.file_text(outcome.pins))
+        _files.write_bytes(args.constraints, constraints.with_pins(args.constraints, outcome.pins))
     return outcome.result, constraints.summary(outcome, args.constraints, is_lock=is_lock)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from typing import Any, TextIO, cast
 
 from tvmbuild.errors import TvmbuildError
+from tvmbuild.redaction import redacted
 
 # Windows reports a pipe with no reader as an invalid argument.
 _READER_IS_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EINVAL, errno.EBADF)
@@ -39,7 +40,8 @@ class _Guard:
 
     def write(self, text: str) -> int:
         try:
-            self._stream.write(text)
+            # Results are masked as they are rendered, since an encoded document must stay valid.
+            self._stream.write(text if self._has_results else redacted(text))
         except OSError as error:
             self._give_up(error)
         return len(text)

@@ -10,7 +10,7 @@ from typing import TextIO
 from tvmbuild.audit import Failure, Result, Severity, audit
 from tvmbuild.cli import _files, _policy_options, _recipe_options
 from tvmbuild.errors import TvmbuildError, UsageError
-from tvmbuild.report import text
+from tvmbuild.report import recognition, text
 from tvmbuild.report.escaping import inert
 
 FORMATS = ("text", "json", "sarif", "github", "junit", "markdown")
@@ -79,7 +79,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--constraints",
         type=_files.path,
         metavar="OUT",
-        help="write the fewest pins under which the install passes, for `pip install -c OUT`",
+        help="add to OUT the fewest pins under which the install passes, for `pip install -c OUT`",
     )
     install.add_argument(
         "--each",
@@ -136,6 +136,10 @@ def run(args: argparse.Namespace) -> int:
     outputs = [*(path for _, path in args.output), args.save_baseline, args.constraints]
     check_outputs = partial(_files.check, [*filter(None, outputs)])
     check_outputs([*args.targets, *args.dependencies, *baseline, chosen.path or ""])
+    for _, path in args.output:
+        _files.require_replaceable(path, recognition.is_report, "a report")
+    if args.save_baseline:
+        _files.require_replaceable(args.save_baseline, recognition.is_baseline, "a baseline")
     target = None
     if args.target is not None:
         from tvmbuild.platforms import targets

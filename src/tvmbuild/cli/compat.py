@@ -10,10 +10,13 @@ from tvmbuild.cli import _compilers, _files
 from tvmbuild.compare.survey import Survey, survey
 from tvmbuild.errors import UsageError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
+from tvmbuild.pin_files import Writer
 from tvmbuild.report import compat_json, compat_page, compat_table, text
 from tvmbuild.report.escaping import printable
 from tvmbuild.report.progress import StepLines
 from tvmbuild.verify import pairs, running
+
+_PINS = Writer("compat", rf"(?:# suits '.*'\n)+{FFI_DISTRIBUTION}[<>=!]\S+\n")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--constraints",
         type=_files.path,
         metavar="FILE",
-        help="write the pin that suits every target, for `pip install -c FILE`",
+        help="add the pin that suits every target to FILE, for `pip install -c FILE`",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="give every reason")
     measuring = parser.add_argument_group("measuring")
@@ -73,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--ffi and --with only apply to --run")
     if not 0 < args.timeout < float("inf"):
         raise UsageError("--timeout must be a positive number of seconds")
-    ranges = [_range(one) for one in args.ffi]
+    ranges = [_range(text) for text in args.ffi]
     _files.check([args.constraints] if args.constraints else [], inputs=args.targets)
     found = survey(args.targets, args.platform, _files.progress, _compilers.if_available)
     for failure in found.failures:
@@ -86,9 +89,9 @@ def run(args: argparse.Namespace) -> int:
     measured = _measure(found, ranges, args) if args.measure else [{} for _ in rows]
 
     if args.constraints and (pin := found.pin):
-        with _files.writing(args.constraints) as stream:
-            stream.writelines(f"# suits {row.consumer.name!a}\n" for row in rows)
-            stream.write(f"{FFI_DISTRIBUTION}{pin}\n")
+        reason = f"to suit {', '.join(ascii(row.consumer.name) for row in rows)}"
+        content = _PINS.updated(args.constraints, [(f"{FFI_DISTRIBUTION}{pin}", reason)])
+        _files.write_bytes(args.constraints, content)
     elif args.constraints:
         why = "a target could not be read" if found.failures else "no release suits them all"
         print(f"{args.constraints} was not written: {why}", file=sys.stderr)
@@ -119,7 +122,7 @@ def _measure(
     names = pairs.releases_to_run(found.rows[0].compatibility.releases, ranges, found.given)
     with StepLines() as progress:
         progress.step(f"fetch {len(names)} tvm-ffi releases")
-        runtimes = pairs.runtimes(names, {name: one.path for name, one in found.given.items()})
+        runtimes = pairs.runtimes(names, {name: wheel.path for name, wheel in found.given.items()})
         return [
             dict(
                 pairs.measure(

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from tvmbuild import __version__, documents, storage
 from tvmbuild.audit import Result, Severity
-from tvmbuild.dists import checkouts
+from tvmbuild.dists import checkouts, outputs
 from tvmbuild.dists.index.files import Index
 from tvmbuild.errors import UsageError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
@@ -180,6 +180,7 @@ def _checksum_file(files: list[Path]) -> Path:
 
 
 def publish(file: Path, output: Path, progress: Progress) -> Path:
+    outputs.require_replaceable(output / file.name, file)
     with storage.whole_file(output / file.name) as partial:
         shutil.copyfile(file, partial)
     # Wheels of one version for several Pythons belong together.

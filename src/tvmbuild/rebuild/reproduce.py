@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tvmbuild import documents, storage
+import msgspec
+
+from tvmbuild import documents, redaction, storage
 from tvmbuild.audit.policy import settings
 from tvmbuild.dists import checkouts, unpacking
 from tvmbuild.dists.wheel import provenance
@@ -19,8 +21,10 @@ from tvmbuild.rebuild.deploy import pipeline as deploy_pipeline
 from tvmbuild.rebuild.deploy.plans import DeployPlan, DeployRecord
 from tvmbuild.rebuild.pipeline import Built
 from tvmbuild.rebuild.progress import Progress
+from tvmbuild.rebuild.recipes import projects
 from tvmbuild.rebuild.recipes.catalog import Catalog
 from tvmbuild.rebuild.recipes.plans import Job, Plan
+from tvmbuild.rebuild.recipes.schema import Recipe
 from tvmbuild.rebuild.steps import deploy_archive
 from tvmbuild.rebuild.steps.finalize import BuildRecord
 from tvmbuild.rebuild.steps.workspace import Options
@@ -58,6 +62,8 @@ def plan_from(original: Path, catalog: Catalog, own: dict[str, Path]) -> Plan | 
             raise ConfigError(f"{origin}: {patch.name} does not have its recorded hash")
     own = {normal(name): path for name, path in own.items()}
     folders = {job.name: _folder(job, catalog, own) for job in recorded.jobs}
+    jobs = tuple(_with_secrets(job, catalog, folders[job.name]) for job in recorded.jobs)
+    recorded = msgspec.structs.replace(recorded, jobs=jobs)
     if isinstance(recorded, DeployRecord):
         return DeployPlan(recorded, folders)
     first = recorded.jobs[0]
@@ -80,17 +86,21 @@ def rebuild(
     # A wheel that is only compared is not imported, which would need its unlocked dependencies.
     fresh = replace(options, work_root=scratch, imports=output is not None)
     folder = output or scratch / "output"
-    for built in (
-        [deploy_pipeline.build(plan, folder, fresh, progress)]
-        if isinstance(plan, DeployPlan)
-        else pipeline.build([plan], folder, fresh, progress)
-    ):
-        if output or not built.passed:
-            yield built
-        if not built.passed:
-            return
-        if (built.file.suffix == ".whl") != original.name.endswith(deploy_archive.SUFFIX):
-            rebuilt = built.file
+    try:
+        for built in (
+            [deploy_pipeline.build(plan, folder, fresh, progress)]
+            if isinstance(plan, DeployPlan)
+            else pipeline.build([plan], folder, fresh, progress)
+        ):
+            if output or not built.passed:
+                yield built
+            if not built.passed:
+                return
+            if (built.file.suffix == ".whl") != original.name.endswith(deploy_archive.SUFFIX):
+                rebuilt = built.file
+    except KeyboardInterrupt:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
     before, after = storage.sha256_of(original), storage.sha256_of(rebuilt)
     differences = {} if before == after else _differences(original, rebuilt)
     shutil.rmtree(scratch)
@@ -112,6 +122,25 @@ def _members(file: Path) -> Mapping[str, object]:
         unpacking.unpack(file, Path(scratch))
         paths = filter(Path.is_file, Path(scratch).rglob("*"))
         return {str(path.relative_to(scratch)): storage.sha256_of(path) for path in paths}
+
+
+def _with_secrets(job: Job, catalog: Catalog, folder: Path) -> Job:
+    """Return the job with each masked address as the user's own copy of its recipe has it."""
+    recorded = msgspec.to_builtins(job.recipe)
+    if redaction.MASK not in str(recorded):
+        return job
+    if not job.is_project and job.name not in catalog.recipe_folders():
+        raise UsageError(
+            f"the recipe {job.name} has an address with credentials, which the record leaves out",
+            "pass --recipes DIR",
+        )
+    own = projects.read(folder).recipe if job.is_project else catalog.recipe(job.name)
+    unmasked: dict[str, str] = {}
+    redaction.map_strings(
+        lambda text: unmasked.setdefault(redaction.redacted(text), text), msgspec.to_builtins(own)
+    )
+    restored = redaction.map_strings(lambda text: unmasked.get(text, text), recorded)
+    return msgspec.structs.replace(job, recipe=msgspec.convert(restored, Recipe))
 
 
 def _folder(job: Job, catalog: Catalog, own: dict[str, Path]) -> Path:

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from tvmbuild.audit import Result, audit
 from tvmbuild.audit.policy.settings import Policy
 from tvmbuild.audit.rules import repair_advice
-from tvmbuild.dists import inputs
+from tvmbuild.dists import inputs, outputs
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.repair import checking, drafts, scratch
@@ -105,7 +105,10 @@ def repair(
             )
             outcome = replace(outcome, checked=checked)
         if not in_place:
+            outputs.require_replaceable(destination, made)
             scratch.deliver(made, destination)
+            if not outcome.changes:
+                outputs.note_copy(destination)
     return replace(outcome, wheel=destination, audit=_with_final_path(result, destination))
 
 

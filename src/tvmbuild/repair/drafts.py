@@ -11,6 +11,7 @@ from tvmbuild.audit.run import probes
 from tvmbuild.audit.subjects import subject_of
 from tvmbuild.binary import MalformedError, elf_edit
 from tvmbuild.dists.distribution import Distribution
+from tvmbuild.dists.outputs import REPAIR_RECORD_NAME
 from tvmbuild.dists.wheel import dist_info, metadata, provenance
 from tvmbuild.dists.wheel.archive import Archive
 from tvmbuild.dists.wheel.reader import read_member, read_wheel
@@ -116,7 +117,7 @@ def write(draft: Draft, scratch: Path) -> Path:
             if seal := seals.get(entry.filename):
                 _apply(seal, file)
     record = Record(1, (*draft.history, draft.changes))
-    put[f"{info}/{outcomes.RECORD_NAME}"] = documents.encode_record(record)
+    put[f"{info}/{REPAIR_RECORD_NAME}"] = documents.encode_record(record)
     put[f"{info}/METADATA"] = metadata.with_version(draft.metadata, str(draft.name.version))
     content = unchanged = read_member(original.path, f"{info}/WHEEL")
     if draft.changes.grafted:
@@ -152,7 +153,7 @@ def _extract(archive: Archive, entry: ZipInfo, file: Path) -> None:
 
 
 def _history(wheel: Distribution, info: str) -> tuple[Changes, ...]:
-    if (member := f"{info}/{outcomes.RECORD_NAME}") not in wheel.members:
+    if (member := f"{info}/{REPAIR_RECORD_NAME}") not in wheel.members:
         return ()
     origin = f"the repair record of {wheel.artifact}"
     content = read_member(wheel.path, member)

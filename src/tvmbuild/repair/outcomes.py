@@ -8,8 +8,6 @@ from tvmbuild.audit import Result, Severity
 from tvmbuild.documents import Table
 from tvmbuild.errors import TvmbuildError
 
-RECORD_NAME = "tvmbuild-repair.json"
-
 
 class RefusalError(TvmbuildError):
     """The wheel needs a repair that cannot be made soundly, so none is written."""

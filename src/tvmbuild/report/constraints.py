@@ -7,16 +7,23 @@ from shlex import quote
 from tvmbuild.audit import pin_search
 from tvmbuild.audit.findings import counted
 from tvmbuild.audit.pin_search import Outcome, Pin
+from tvmbuild.pin_files import Writer
 from tvmbuild.report.escaping import printable
 
+AUDIT = Writer(
+    "audit",
+    r"# Written by tvmbuild audit\. Use it with: pip install -c THIS_FILE \.\.\.\n"
+    r"|# The install passes as it is, and needs no pin\.\n"
+    r"|# Ends [a-z-]+: .*\.\n[\w.-]+[<>=!]\S+\n",
+)
 
-def file_text(pins: Sequence[Pin]) -> str:
-    lines = ["# Written by tvmbuild audit. Use it with: pip install -c THIS_FILE ..."]
-    for pin in pins:
-        # pip would join a comment that ends in a backslash to the pin, were it not for the stop.
-        lines += [f"# Ends {pin.ends.rule}: {printable(pin.ends.message)}.", pin.requirement]
-    lines += [] if pins else ["# The install passes as it is, and needs no pin."]
-    return "\n".join(lines).encode("ascii", "backslashreplace").decode() + "\n"
+
+def with_pins(path: Path, pins: Sequence[Pin]) -> bytes:
+    """Return the constraints file with these pins, in place of those of an earlier audit."""
+    reasons = [
+        (pin.requirement, f"to end {pin.ends.rule}: {printable(pin.ends.message)}") for pin in pins
+    ]
+    return AUDIT.updated(path, reasons, [] if pins else ["the install passes with no added pin."])
 
 
 def summary(outcome: Outcome, path: Path, *, is_lock: bool) -> str:

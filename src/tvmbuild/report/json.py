@@ -12,6 +12,7 @@ from tvmbuild.audit import findings, results
 from tvmbuild.audit.findings import Severity
 from tvmbuild.audit.results import Result
 from tvmbuild.binary.mangling import demangle
+from tvmbuild.redaction import map_strings, redacted
 from tvmbuild.report.escaping import LOG_COMMAND
 
 _EXAMPLES = 5
@@ -148,7 +149,8 @@ def schema() -> dict[str, Any]:
 def dump(content: object, stream: TextIO) -> None:
     # All ASCII, so that no name from a wheel can act on a terminal or break an encoding. JSON lets
     # the bracket of a CI log's command be spelled otherwise.
-    stream.write(LOG_COMMAND.sub(r"\1\\u005b", json.dumps(content, indent=2)) + "\n")
+    encoded = json.dumps(map_strings(redacted, content), indent=2)
+    stream.write(LOG_COMMAND.sub(r"\1\\u005b", encoded) + "\n")
 
 
 def _artifact(artifact: results.Artifact) -> Artifact:

@@ -11,6 +11,7 @@ from typing import TextIO
 
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.results import Artifact, Result
+from tvmbuild.redaction import redacted
 from tvmbuild.report import text
 from tvmbuild.report.escaping import inert
 
@@ -81,7 +82,7 @@ def _finding(finding: Finding, place: str | None, verbose: bool) -> str:
 
 def code(name: str) -> str:
     # A backtick would end the span, and a bar the table's cell.
-    name = inert(name[:_LONGEST_NAME]).replace("`", "\\x60").replace("|", "\\x7c")
+    name = inert(redacted(name)[:_LONGEST_NAME]).replace("`", "\\x60").replace("|", "\\x7c")
     return f"`{name or ' '}`"
 
 

@@ -1,5 +1,6 @@
 """The release records that ship with the package: one generated JSON file per tvm-ffi release."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -177,6 +178,8 @@ def write(release: Release, folder: Path) -> Path:
 
     fields = msgspec.structs.asdict(release)
     path = folder / f"{release.name}.json"
+    if path.exists() and not re.search(rb'"schema": ?\d+,\s+"name"', path.read_bytes()[:100]):
+        raise ConfigError(f"will not replace {path}: it is not a release record", "move it away")
     with storage.whole_file(path) as partial:
         lines = (compact(key) + b":" + spread(value) for key, value in fields.items())
         partial.write_bytes(_block(b"{}", lines) + b"\n")

@@ -13,7 +13,7 @@ from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
 
-from tvmbuild import documents
+from tvmbuild import documents, redaction
 from tvmbuild.dists.index.urls import local_file, redacted
 from tvmbuild.dists.requirements import entries
 from tvmbuild.dists.requirements.projects import Collector
@@ -24,7 +24,6 @@ MAX_DEPTH = 50
 MAX_SIZE = 32 << 20
 
 _COMMENT = re.compile(r"(^|\s)#.*")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _OPTIONS = re.compile(r"(?:^|\s)(?=-)")
 _HASH = re.compile(r"(sha256|sha384|sha512):([0-9a-f]+)")
 
@@ -68,7 +67,7 @@ class TextReader:
             text = self._downloaded(place) if "://" in place else read_limited(Path(place))
         except ConfigError as error:
             raise ConfigError(f"{prefix}{error}", error.remedy) from None
-        path = Path(redacted(place))
+        path = Path(redaction.redacted(redacted(place)))
         self._request.files.append(path)
         self._open.append(identity)
         for number, line in _logical_lines(text):
@@ -144,8 +143,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if whole := "".join(parts).strip():
-                filled = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], whole)
-                yield number - len(parts) + 1, filled
+                yield number - len(parts) + 1, redaction.expand_variables(whole)
             parts = []
 
 

@@ -40,11 +40,12 @@ def build(plan: DeployPlan, output: Path, options: Options, progress: Progress) 
     with pipeline.folder_lock(root, progress), tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, f"{record.archive}-{target.name}")
         (_compile if record.jobs else _assemble)(plan, tree, workspace, progress)
+        jobs = tuple(job.without_secrets() for job in record.jobs)
         claims = Provenance(
             *(1, f"tvmbuild {__version__}", STACK, record.ffi, ()),
             binaries={},
             contains={},
-            build=msgspec.to_builtins(record),
+            build=msgspec.to_builtins(msgspec.structs.replace(record, jobs=jobs)),
         )
         archive = deploy_archive.write(tree, documents.encode_record(claims))
         archive = Path(shutil.move(archive, root / archive.name))

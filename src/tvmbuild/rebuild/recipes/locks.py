@@ -8,10 +8,11 @@ import msgspec
 
 from tvmbuild import documents, storage
 from tvmbuild.documents import Table
+from tvmbuild.errors import UsageError
 from tvmbuild.platforms.targets import Target
 from tvmbuild.rebuild.recipes.schema import Recipe, Sha256
 
-_HEADER = "# Written by `tvmbuild lock`. Do not edit.\n"
+_HEADER = "# Written by `tvmbuild lock`. Do not edit."
 
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[^/\\]*$")]
 CondaPath = Annotated[str, msgspec.Meta(pattern=r"^[\w-]+/\w[^/\\]*-[^/\\-]+-[^/\\-]+$")]
@@ -86,8 +87,14 @@ def target_inputs(target: Target) -> str:
 
 
 def write(path: Path, lock: StackLock | TargetLock | ProjectLock) -> None:
+    """Write a lock, and keep the comment lines that someone has added to an earlier one."""
     import tomlkit
 
+    earlier = documents.read_text(path) if path.exists() else ""
+    lines = earlier.splitlines()
+    if earlier.strip() and _HEADER not in lines and "schema = 1" not in lines:
+        raise UsageError(f"will not replace {path}: it is not a lock of tvmbuild's", "move it away")
+    comments = [line for line in lines if line.lstrip().startswith("#") and line != _HEADER]
     data: dict[str, Any] = msgspec.to_builtins(lock)
     with storage.whole_file(path) as partial:
-        partial.write_text(_HEADER + tomlkit.dumps(data), encoding="utf-8")
+        partial.write_text("\n".join([_HEADER, *comments, tomlkit.dumps(data)]), encoding="utf-8")

@@ -34,6 +34,7 @@ from tvmbuild.rebuild.recipes.locks import (
     Wheels,
 )
 from tvmbuild.rebuild.recipes.schema import FFI_RECIPE, Name, Recipe, Sha256, Stack
+from tvmbuild.redaction import map_strings, redacted
 
 # From this Python on, tvm-ffi uses the stable ABI, so a stack built for it serves newer ones too.
 _STABLE_ABI = 12
@@ -111,6 +112,11 @@ class Job(Table, frozen=True):
     def label(self) -> str:
         """The local version label. That of a wheel built from a checkout ends in its digest."""
         return self.recipe.wheel.label + (f".src{self.checkout[:8]}" if self.checkout else "")
+
+    def without_secrets(self) -> "Job":
+        """Return the job as provenance records it, with the secrets in its recipe masked."""
+        masked = map_strings(redacted, msgspec.to_builtins(self.recipe))
+        return msgspec.structs.replace(self, recipe=msgspec.convert(masked, Recipe))
 
 
 @dataclass(frozen=True)

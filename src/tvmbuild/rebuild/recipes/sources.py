@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import urllib.parse
@@ -14,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.requirements import Requirement
 
-from tvmbuild import processes, storage
+from tvmbuild import processes, redaction, storage
 from tvmbuild.dists import checkouts, unpacking
 from tvmbuild.dists.index.files import Index
 from tvmbuild.errors import BuildError, ConfigError, FetchError, InputError, UsageError
@@ -24,6 +25,7 @@ from tvmbuild.rebuild.recipes.plans import Job, Patch
 from tvmbuild.rebuild.recipes.schema import Source
 
 PATCH_OPTIONS = ("-p1", "--forward", "--batch", "--fuzz=0", "--no-backup-if-mismatch")
+_USER_INFO = re.compile(r"^(https?://)[^/]*@([^/]*/)")
 
 
 def pin(source: Source, ffi: str, recipe_folder: Path, index: Index) -> dict[str, str]:
@@ -138,6 +140,7 @@ def _check_hash(name: str, expected: str | None, actual: str) -> None:
 
 
 def _download(url: str, sha256: str | None) -> Path:
+    redaction.remember_addresses(url)
     name = Path(urllib.parse.urlsplit(url).path).name or "source"
     path = storage.cache_dir() / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:16] / name
     if sha256 and path.is_file() and storage.sha256_of(path) == sha256:
@@ -156,12 +159,13 @@ def _clone(url: str, commit: str) -> Path:
     """Return a cached clone. A commit names its submodules' commits, so it pins the whole tree."""
     clone = storage.cache_dir() / "git" / commit
     clone.parent.mkdir(parents=True, exist_ok=True)
+    origin = _USER_INFO.sub(r"\1\2", url)
     with FileLock(clone.with_suffix(".lock")):
         if not (clone.is_dir() and _is_pristine(url, clone)):
             shutil.rmtree(clone, ignore_errors=True)
             with tempfile.TemporaryDirectory(dir=clone.parent) as scratch:
                 tree = Path(scratch) / "tree"
-                _git(url, "clone", "--no-checkout", "--filter=blob:none", "--", url, tree)
+                _git(url, "clone", "--no-checkout", "--filter=blob:none", "--", origin, tree)
                 _git(url, "-C", tree, "fetch", "origin", commit)
                 _git(url, "-C", tree, "checkout", "--detach", commit)
                 _git(url, "-C", tree, "submodule", "update", "--init", "--recursive")
@@ -184,7 +188,21 @@ def _git(url: str, *arguments: str | Path) -> tuple[str, ...]:
         raise UsageError(f"cannot clone {url}: git is not installed")
     # The user's git settings give access; their line-ending settings must not change the tree.
     command = ["git", "-c", "core.autocrlf=false", "-c", "core.eol=lf", *arguments]
-    done = processes.run(command, env={**os.environ, "GIT_TERMINAL_PROMPT": "0"})
+    redaction.remember_addresses(url)
+    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", **_credentials_for_git(url)}
+    done = processes.run(command, env=env)
     if done.status:
         raise FetchError(f"cannot clone {url}: " + " ".join(done.tail[-3:]))
     return done.tail
+
+
+def _credentials_for_git(url: str) -> dict[str, str]:
+    """Return variables that give git the URL's credentials, which it would store in the clone."""
+    if not (found := _USER_INFO.match(url)):
+        return {}
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": f"url.{found[0]}.insteadOf",
+        f"GIT_CONFIG_VALUE_{count}": found[1] + found[2],
+    }

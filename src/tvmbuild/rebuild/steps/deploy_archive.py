@@ -12,12 +12,18 @@ from tvmbuild.dists.wheel import dist_info, provenance
 from tvmbuild.dists.wheel.reader import read_member, read_wheel
 from tvmbuild.errors import BuildError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
+from tvmbuild.pin_files import Writer
 from tvmbuild.rebuild.progress import Progress
 from tvmbuild.rebuild.recipes.plans import Job, Plan
 from tvmbuild.rebuild.steps.runner import Step
 from tvmbuild.rebuild.steps.workspace import EPOCH, Workspace
 
 SUFFIX = ".tar.gz"
+_PINS = Writer(
+    "build",
+    r"# The machine that calls tvm_rpc .*\n(?:# .*\n){4}(?:\S+==\S+\+\S+\n){2}"
+    rf"|\A\S*(?:tvm|tilelang)\S*==\S+\n{FFI_DISTRIBUTION}==\S+\n",
+)
 
 
 def install_command(job: Job, workspace: Workspace) -> list[str]:
@@ -73,22 +79,27 @@ def write(tree: Path, record: bytes) -> Path:
 def write_host_requirements(plan: Plan, job: Job, wheel: Path, output: Path) -> Path:
     """Write the requirements of the machine that compiles models and calls this one over RPC."""
     name, version, *_ = parse_wheel_filename(wheel.name)
-    lines = [
-        "# The machine that calls tvm_rpc needs the same TVM. A client with the tensor release bug",
-        "# crashes any server, so building the server alone cures nothing. On that machine:",
-        f"#   tvmbuild build {job.name} --stack {plan.stack} -w host",
-        "# with any --recipes and --source that this build had, and then:",
-        "#   pip install --find-links host -r host-wheels.txt",
+    notes = [
+        "the machine that calls tvm_rpc needs the same TVM. A client with the tensor release",
+        "bug crashes any server, so building the server alone cures nothing. On that machine:",
+        f"  tvmbuild build {job.name} --stack {plan.stack} -w host",
+        "with any --recipes and --source that this build had, and then:",
+        "  pip install --find-links host -r host-wheels.txt",
+    ]
+    pins = [
         f"{FFI_DISTRIBUTION}=={job.ffi}+{plan.jobs[0].label}",
         f"{name}=={version.public}+{job.label}",
     ]
-    return write_client_requirements(lines, output)
+    return write_client_requirements(pins, output, notes)
 
 
-def write_client_requirements(lines: Iterable[str], output: Path) -> Path:
-    with storage.whole_file(output / "host-wheels.txt") as partial:
-        partial.write_text("".join(f"{line}\n" for line in lines))
-    return output / "host-wheels.txt"
+def write_client_requirements(pins: Iterable[str], output: Path, notes: Iterable[str] = ()) -> Path:
+    """Put the pins in the folder's host-wheels.txt, and keep any lines of the user's in it."""
+    path = output / "host-wheels.txt"
+    content = _PINS.updated(path, [(pin, "to match the deploy archive") for pin in pins], notes)
+    with storage.whole_file(path) as partial:
+        partial.write_bytes(content)
+    return path
 
 
 def _normalized(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -57,7 +57,8 @@ def finish(
     found = provenance.linked_in(wheel) if job.is_project else {}
     contained = sbom.components(job, ffi, plan.target, found)
     specifier = None if job.recipe.is_ffi else _ffi_specifier(wheel, job, progress)
-    recorded = BuildRecord(plan.target, (ffi,) if job is ffi else (ffi, job))
+    jobs = (ffi,) if job is ffi else (ffi, job)
+    recorded = BuildRecord(plan.target, tuple(map(Job.without_secrets, jobs)))
     record = Provenance(
         schema=1,
         tool=f"tvmbuild {__version__}",

@@ -8,6 +8,7 @@ from pathlib import Path
 from tvmbuild import processes
 from tvmbuild.errors import BuildError
 from tvmbuild.rebuild.progress import Progress
+from tvmbuild.redaction import redacted
 
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] (?!Re-checking|Re-running)")
 # Compiler, linker, CMake and Cython errors. make and ninja only repeat that one happened.
@@ -26,7 +27,7 @@ class Step:
 
     def note(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8") as log:
-            log.write(f"{text}\n")
+            log.write(f"{redacted(text)}\n")
 
     def run(self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path) -> None:
         self.note(f"$ {shlex.join(map(str, command))}")

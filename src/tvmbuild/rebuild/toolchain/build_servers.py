@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from tvmbuild import redaction
 from tvmbuild.errors import UsageError
 from tvmbuild.rebuild.progress import Progress
 from tvmbuild.rebuild.recipes.plans import Job, Plan
@@ -56,6 +57,7 @@ class BuildServers:
 
 def connect(remote_cache: str | None, workers: str | None, progress: Progress) -> BuildServers:
     """Return the servers that the user named, without those that do not answer."""
+    _remember_credentials(remote_cache or "")
     listed = re.findall(r"[^\s,]+", workers or "")
     wanted = BuildServers(remote_cache or None, tuple(map(_worker, listed)))
     if wanted.workers:
@@ -83,6 +85,13 @@ def without_precompiled_headers(plan: Plan) -> Plan:
         return msgspec.structs.replace(job, recipe=msgspec.structs.replace(job.recipe, build=build))
 
     return replace(plan, jobs=tuple(map(plain, plan.jobs)))
+
+
+def _remember_credentials(remote_cache: str) -> None:
+    """ccache takes them in the address, and in attributes such as `|bearer-token=TOKEN`."""
+    redaction.remember_addresses(remote_cache.replace("|", " "))
+    for secret in re.findall(r"(?:bearer-token|header=[\w-]+)=([^|\s]+)", remote_cache):
+        redaction.remember(secret)
 
 
 def _distcc() -> str:
