@@ -7,7 +7,7 @@ supports both holds both names.
 
 from dataclasses import dataclass
 
-from tvmbuild.binary import Binary, Image, strings
+from tvmbuild.binary import Binary, Image, search, strings
 
 _NUMPY_2 = b"numpy._core"
 _TABLE = b"_ARRAY_API"
@@ -33,9 +33,9 @@ def probe(binary: Binary, image: Image) -> NumpyBuild | None:
     if not any(symbol.name.startswith("PyImport_") for symbol in binary.imports):
         return None
     ranges = strings.text_ranges(binary, image)
-    if not strings.present(image, [b"numpy."], ranges):
+    if not search.present(image, [b"numpy."], ranges):
         return None
-    held = strings.present(image, _SIGNS, ranges)
+    held = search.present(image, _SIGNS, ranges)
     if {_IMPORT_ARRAY, _VERSION_CHECK} <= held and _IMPORT_ARRAY_2 not in held:
         return NumpyBuild(supports_numpy_2=False, is_refused=True)
     if _NUMPY_2 in held:

@@ -7,7 +7,7 @@ one `T` fails the import, unless either is `py::module_local()`. That flag is no
 import re
 from dataclasses import dataclass
 
-from tvmbuild.binary import Binary, Image, strings
+from tvmbuild.binary import Binary, Image, search, strings
 from tvmbuild.binary.code.call_graph import CallGraph
 from tvmbuild.binary.code.layout import Layout
 
@@ -27,7 +27,7 @@ def probe(binary: Binary, image: Image) -> Internals | None:
     """Return the key under which an ELF extension shares pybind11's tables."""
     if binary.format != "elf" or not any(s.name.startswith("PyInit_") for s in binary.exports):
         return None
-    places = strings.find_all(image, _KEY_PREFIX, strings.literal_ranges(binary, image))
+    places = search.find_all(image, _KEY_PREFIX, strings.literal_ranges(binary, image))
     matches = (_KEY.match(image, place) for place in places)
     return next((Internals(match[0].decode()) for match in matches if match), None)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tvmbuild.binary import strings
+from tvmbuild.binary import search, strings
 from tvmbuild.binary.facts import Binary, Image
 
 _LIBRARIES = {"nvrtcCompileProgram": "NVRTC", "nvJitLinkVersion": "nvJitLink"}
@@ -30,7 +30,7 @@ def probe(binary: Binary, image: Image) -> CudaCompiler | None:
         return None
 
     def after(prefix: bytes, pattern: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
-        places = strings.find_all(image, prefix, strings.text_ranges(binary, image))
+        places = search.find_all(image, prefix, strings.text_ranges(binary, image))
         return filter(None, (pattern.match(image, place + len(prefix)) for place in places))
 
     if not (release := next(after(*_RELEASE), None)):  # a stub that forwards to the system's

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tvmbuild.binary import sections, strings
+from tvmbuild.binary import search, sections
 from tvmbuild.binary.facts import Binary, Image
 from tvmbuild.binary.span import MalformedError, Span
 
@@ -114,7 +114,7 @@ def _fatbins(place: Span) -> Iterator[frozenset[Code]]:
         offset = position - place.start
         (size,) = place.unpack("<8xQ", offset, "a fatbin")
         yield frozenset(_entries(place.within(offset + _HEADER_SIZE, size, "a fatbin")))
-        strings.release(place.image, position, position + _HEADER_SIZE + size)
+        search.release(place.image, position, position + _HEADER_SIZE + size)
         position += _HEADER_SIZE + size
 
 

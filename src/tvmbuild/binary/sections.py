@@ -1,13 +1,16 @@
 """ELF's section table, for what the loader never reads: local symbols and GPU code."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from tvmbuild.binary import search
 from tvmbuild.binary.facts import Binary, Image, Symbol
 from tvmbuild.binary.span import MAX_SYMBOLS, MalformedError, Span, at_most
 
-_SHT_SYMTAB, _SHT_NOBITS, _SHN_XINDEX = 2, 8, 0xFFFF
+_SHT_SYMTAB, _SHT_NOBITS, _SHT_DYNSYM, _SHN_XINDEX = 2, 8, 11, 0xFFFF
+_FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _STB_WEAK = 2
 
 
@@ -49,26 +52,59 @@ def _read(binary: Binary, span: Span) -> Iterator[Section]:
         yield Section(name, kind, link, span.within(offset, size, "a section"))
 
 
-def definitions(binary: Binary, image: Image, pattern: re.Pattern[bytes]) -> list[Symbol]:
-    """Return the `.symtab` definitions, local ones too, that match. Meant for a few names."""
-    sections = read(binary, image)
-    table = next((s for s in sections if s.type == _SHT_SYMTAB and s.link < len(sections)), None)
-    if table is None:
+def definitions(
+    binary: Binary, image: Image, prefix: bytes, pattern: re.Pattern[bytes]
+) -> list[Symbol]:
+    """Return the `.symtab` definitions, local ones too, that start with a prefix and match."""
+    if not (table := _symbol_table(read(binary, image), _SHT_SYMTAB)):
         return []
-    strings = sections[table.link].contents
+    start, end = table.names.start, table.names.start + table.names.size
+    places = search.find_all(image, prefix, [(start, end)])
     names = {
-        match.start() - strings.start: match[0].decode()
-        for match in pattern.finditer(image, strings.start, strings.start + strings.size)
-        if image[match.end() : match.end() + 1] == b"\0"
+        match.start() - start: match[0].decode()
+        for match in (pattern.match(image, place, end) for place in places)
+        if match and image[match.end() : match.end() + 1] == b"\0"
     }
     if not names:
         return []
-    order, wide = "<>"[binary.byte_order == "big"], binary.bits == 64
-    layout, size = ("IBxHQ8x", 24) if wide else ("II4xBxH", 16)
-    rows = table.contents.table(order + layout, 0, table.contents.size // size, "the symbol table")
-    ordered = rows if wide else ((name, info, section, at) for name, at, info, section in rows)
     return [
         Symbol(names[name], "weak" if info >> 4 == _STB_WEAK else "global", address=address)
-        for name, info, section, address in ordered
+        for name, info, section, address, _ in _rows(binary, table.entries)
         if name in names and section
     ]
+
+
+def function_names(binary: Binary, image: Image, addresses: Collection[int]) -> dict[int, str]:
+    """Return the name of the function that holds each address, by `.symtab` and `.dynsym`."""
+    sections, ordered = read(binary, image), sorted(addresses)
+    found = {}
+    for kind in (_SHT_SYMTAB, _SHT_DYNSYM):
+        if not (table := _symbol_table(sections, kind)):
+            continue
+        for name, info, _, start, size in _rows(binary, table.entries):
+            if info & 15 in _FUNCTION_TYPES:
+                inside = ordered[bisect_left(ordered, start) : bisect_left(ordered, start + size)]
+                for address in inside:
+                    found[address] = table.names.string(name).partition("@")[0]
+    return found
+
+
+class _SymbolTable(NamedTuple):
+    entries: Span
+    names: Span
+
+
+def _symbol_table(sections: Sequence[Section], kind: int) -> _SymbolTable | None:
+    for section in sections:
+        if section.type == kind and section.link < len(sections):
+            return _SymbolTable(section.contents, sections[section.link].contents)
+    return None
+
+
+def _rows(binary: Binary, entries: Span) -> Iterator[tuple[int, ...]]:
+    """Return st_name, st_info, st_shndx, st_value and st_size of each symbol."""
+    order, what = "<>"[binary.byte_order == "big"], "the symbol table"
+    if binary.bits == 64:
+        return entries.table(f"{order}IBxHQQ", 0, entries.size // 24, what)
+    rows = entries.table(f"{order}IIIBxH", 0, entries.size // 16, what)
+    return ((name, info, section, value, size) for name, value, size, info, section in rows)

@@ -38,7 +38,7 @@ class _Linked:
 def probe(binary: Binary, image: Image) -> _Linked | None:
     if binary.kind == "object":
         return None
-    slots = sections.definitions(binary, image, _IN_A_TABLE)
+    slots = sections.definitions(binary, image, b"__TVM", _IN_A_TABLE)
     if slots or (binary.format, binary.kind) != ("elf", "executable"):
         return _Linked(tuple(slots)) if slots else None
     if any(section.name == ".symtab" for section in sections.read(binary, image)):
