@@ -1,10 +1,9 @@
 """Real crashes of small packages: watched, and then read from what they print."""
 
 import os
+import re
+import shlex
 import shutil
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,10 +11,9 @@ import pytest
 from tests.audit.packages import install, package
 from tests.compiling import SOURCES
 from tests.diagnose.conftest import blamed, output_of, python
-from tvmbuild.diagnose.watch import tracer
+from tvmbuild.diagnose.watch import ptrace, running
 
 BOOM = "int *volatile nothing; int boom(void) { return *nothing; }"
-TVMBUILD = [sys.executable, "-m", "tvmbuild", "diagnose"]
 HIDDEN_MODE = """import ctypes, os, pathlib
 ctypes.CDLL(pathlib.Path(__file__).with_name("libone.so"), int(os.environ["MODE"]))
 """
@@ -125,7 +123,7 @@ def test_the_stack_is_that_of_the_thread_and_not_of_a_handler(site, of_command):
 
 
 def test_where_ptrace_is_refused(site, diagnose, monkeypatch):
-    monkeypatch.setattr(tracer, "preparation", lambda: None)
+    monkeypatch.setattr(ptrace, "seize", lambda _: False)
     status, out, _ = diagnose("--", *python(site, "import one, two"))
     assert (status, "native stack was not taken" in out, "at fault: one 1.0" in out) == (
         1,
@@ -146,31 +144,29 @@ def test_markdown_for_an_issue(site, diagnose):
     assert "hush" not in out and str(site) not in out
 
 
-def test_input_and_output_pass_through():
-    command = [*TVMBUILD, "--", "sh", "-c", "cat; echo aside >&2; sleep 60 &"]
-    data = b"\xff" * (3 << 20)
-    done = subprocess.run(command, input=data, capture_output=True, timeout=30, check=True)
-    assert (done.stdout, done.stderr) == (data + b"\nthe command succeeded\n", b"aside\n")
+def test_of_two_crashes_behind_a_pipe_the_one_with_a_cause_is_reported(site, of_command):
+    first, second = (
+        shlex.join(python(site, code))
+        for code in ("import mine; mine.library.boom()", "import one, two")
+    )
+    document = of_command("sh", "-c", f"{first}; {second} | cat")
+    assert (document["status"], blamed(document)) == (0, [("symbol-collision", "one 1.0")])
 
 
-def test_the_command_sees_a_terminal():
-    ours, theirs = os.openpty()
-    subprocess.run([*TVMBUILD, "--", "sh", "-c", "test -t 1"], stdout=theirs, check=True)
-    os.close(theirs)
-    assert b"the command succeeded" in os.read(ours, 1000)
-    os.close(ours)
+def test_the_bindings_are_those_that_the_loader_logs(site, tmp_path):
+    command = python(site, "import two, one, ssl")
+    variables = {"LD_DEBUG": "bindings", "LD_BIND_NOW": "1"}
+    with (tmp_path / "log").open("w") as log:
+        assignments = [f"{name}={value}" for name, value in variables.items()]
+        run = running.watch(["env", *assignments, *command], log.fileno(), log.fileno())
+    lines = re.findall(r"binding file (/\S+) \[0\] to (/\S+) \[0\]: \w+ symbol `(\w+)", run.output)
+    logged = {(os.path.realpath(a), os.path.realpath(b), name) for a, b, name in lines}
+    state = run.tree.loaders[False]
+    read = {(*pair, name) for pair, names in state.bindings.items() for name in names}
 
+    def of_libraries(bindings):
+        return {row for row in bindings if row[0] != row[1] and re.search("_ssl|libone", row[0])}
 
-@pytest.mark.parametrize(
-    ("number", "kill"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)]
-)
-def test_the_command_does_not_outlive_an_interruption(number, kill, tmp_path):
-    command = [*TVMBUILD, "--", "sh", "-c", "echo $$; exec sleep 60"]
-    env = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, process_group=0) as process:
-        child = int(process.stdout.readline())
-        kill(process.pid, number)
-        assert process.wait(30) == (130 if number == signal.SIGINT else 1)
-    assert [*tmp_path.iterdir()] == []
-    with pytest.raises(ProcessLookupError):
-        os.kill(child, 0)
+    assert len(of_libraries(read)) > 100
+    assert of_libraries(read) == of_libraries(logged)
+    assert [Path(path).name for path in state.global_scope if str(site) in path] == ["libone.so"]

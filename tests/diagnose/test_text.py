@@ -1,6 +1,9 @@
 """Logs, with no environment. The samples are shortened, or written in each tool's format."""
 
+import bz2
+import gzip
 import json
+import lzma
 import re
 import time
 
@@ -301,3 +304,42 @@ def test_long_lines_take_little_time(unit, of_text):
     start = time.process_time()
     of_text("".join(f"#{n} 0x1 error {unit * 4000}()\n" for n in range(100)))
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        gzip.compress,
+        bz2.compress,
+        lzma.compress,
+        lambda data: data.decode().encode("utf-16-le"),
+        lambda data: data.decode().encode("utf-32"),
+        lambda data: data.decode().encode("cp500"),
+        lambda data: b"all is well\n" * 5000 + data.decode().encode("utf-16"),
+        lambda data: b"all is well\n" * 5000 + gzip.compress(data),
+    ],
+    ids=["gzip", "bzip2", "xz", "utf-16", "utf-32", "ebcdic", "added utf-16", "added gzip"],
+)
+def test_a_log_that_is_not_text_does_not_pass(saved, diagnose, tmp_path):
+    (log := tmp_path / "log").write_bytes(saved(SAMPLES["symbol"][0].encode()))
+    status, _, err = diagnose(log)
+    assert (status, "unpack or convert" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "buried",
+    [
+        lambda line: "50% " * 5000 + line,
+        lambda line: line + "".join(f"\nretry {number}: error" for number in range(3000)),
+        lambda line: (
+            line
+            + "".join(
+                f"\nAttributeError: a.so: undefined symbol: f{number}" for number in range(20)
+            )
+        ),
+    ],
+    ids=["long line", "many errors", "many hints"],
+)
+def test_no_amount_of_other_text_hides_a_cause(buried, of_text):
+    document = of_text(buried("libGL.so.1: cannot open shared object file: No such file"))
+    assert blamed(document) == [("missing-library", "unknown")]

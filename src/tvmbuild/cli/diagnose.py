@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         # Whoever asks for a document must find nothing else on stdout.
         out = sys.stdout if args.format == "text" else sys.stderr
-        outputs = out.buffer, sys.stderr.buffer
+        outputs = out.fileno(), sys.stderr.fileno()
         result = diagnosis.of_command(args.program, args.env, outputs, _files.progress)
     for failure in result.failures:
         text.write_failure(failure, sys.stderr)

@@ -12,7 +12,7 @@ from tvmbuild.binary.mangling import demangle
 from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, Frame
 from tvmbuild.diagnose.environments import Environment, Suspect
 from tvmbuild.diagnose.signatures import Match
-from tvmbuild.diagnose.watch.loader_log import Trace
+from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.linking.packages import Package
 
 _CORRUPTING = ("symbol-collision", "duplicate-library", "duplicate-registration", "ffi-mismatch")
@@ -33,7 +33,7 @@ class Tie(NamedTuple):
 class Explainer:
     crash: Crash
     environment: Environment
-    trace: Trace | None = None
+    trace: LoaderState | None = None
 
     def of_match(self, match: Match) -> list[Tie]:
         """Return the findings that name what the crash names, or else those of its packages."""

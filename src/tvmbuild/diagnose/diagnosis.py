@@ -1,28 +1,29 @@
 """Diagnose the text of a crash, or a command that is run for the purpose."""
 
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.policy import fingerprints
 from tvmbuild.audit.results import Failure
-from tvmbuild.diagnose import interposition, logs, signatures
+from tvmbuild.diagnose import evidence, interposition, logs, signatures
 from tvmbuild.diagnose.causes import Explainer, Tie
 from tvmbuild.diagnose.crashes import Crash
 from tvmbuild.diagnose.environments import Environment
 from tvmbuild.diagnose.signatures import Match
 from tvmbuild.diagnose.watch import running
-from tvmbuild.diagnose.watch.loader_log import Trace
+from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.dists.installed import site_folders
 from tvmbuild.linking import scopes
 from tvmbuild.linking.packages import Package
 
 
-class Load(NamedTuple):
+class ObservedLoad(NamedTuple):
     """A package's library that a watched run loaded."""
 
     artifact: str
@@ -32,7 +33,7 @@ class Load(NamedTuple):
     """The audit could not tell its scope from the source."""
 
 
-class Binding(NamedTuple):
+class BindingCount(NamedTuple):
     """How many symbols a watched run bound from one package to another."""
 
     user: str
@@ -60,8 +61,8 @@ class Diagnosis:
     """The environment's version of Python, where its folders tell."""
     imports: tuple[str, ...] = ()
     """The modules of the first cause's packages, in the order that brings it about."""
-    loads: tuple[Load, ...] = ()
-    bindings: tuple[Binding, ...] = ()
+    loads: tuple[ObservedLoad, ...] = ()
+    bindings: tuple[BindingCount, ...] = ()
     remarks: tuple[str, ...] = ()
 
 
@@ -72,37 +73,58 @@ def of_text(text: str, folder: Path | None, progress: Callable[[str], None]) -> 
     is_known = any(match.signature.strength != "hint" for match in matches)
     crashed = bool(crash.signal or crash.exception or crash.stack or crash.python_stack or is_known)
     environment = Environment(folder, None, progress) if folder else None
-    return _explained(Diagnosis(crash, crashed), matches, environment, None)
+    diagnosis = _explained(Diagnosis(crash, crashed), matches, environment, None)
+    if not crashed and logs.has_unreadable_part(text):
+        gap = Failure("the log", "a part of the log is not text in UTF-8", logs.TEXT_REMEDY)
+        return replace(diagnosis, failures=(*diagnosis.failures, gap))
+    return diagnosis
 
 
 def of_command(
     command: Sequence[str],
     folder: Path | None,
-    outputs: tuple[BinaryIO, BinaryIO],
+    outputs: tuple[int, int],
     progress: Callable[[str], None],
 ) -> Diagnosis:
-    """Run a command and explain its failure. Its stdout and stderr are copied to `outputs`."""
+    """Run a command and explain its failure. `outputs` are its stdout and its stderr."""
     if folder:
         site_folders.site_folders(folder)  # A wrong folder is refused before the command runs.
-    run = running.watch(command, outputs)
-    crash = logs.parse(run.output) if run.status else Crash()
-    if run.status:
-        crash = replace(crash, signal=run.signal or crash.signal, stack=run.stack or crash.stack)
-    folder = folder or _environment_of(command[0], crash, run.trace)
-    scope = set(map(Path, run.trace.global_scope)) if run.trace else None
-    environment = Environment(folder, scope, progress) if folder else None
-    diagnosis = Diagnosis(crash, run.status != 0, status=run.status, remarks=run.remarks)
-    diagnosis = _explained(diagnosis, signatures.matches(crash), environment, run.trace)
-    return (
-        _with_loads(diagnosis, environment, run.trace) if environment and run.trace else diagnosis
+    run = running.watch(command, *outputs)
+    candidates = []
+    # Of several processes that have crashed, the first with a cause is reported.
+    for crash, trace in evidence.crashes(run):
+        candidates.append(_of_process(command[0], crash, trace, folder, progress))
+        if candidates[-1].causes:
+            break
+    diagnosis = candidates[-1] if candidates[-1].causes else candidates[0]
+    return replace(
+        diagnosis,
+        status=run.status,
+        remarks=tuple(evidence.remarks(run, diagnosis.crashed)),
+        failures=(*diagnosis.failures, *evidence.gaps(run, command[0], diagnosis.crashed)),
     )
+
+
+def _of_process(
+    program: str,
+    crash: Crash | None,
+    trace: LoaderState | None,
+    folder: Path | None,
+    progress: Callable[[str], None],
+) -> Diagnosis:
+    diagnosis = Diagnosis(crash or Crash(), crashed=crash is not None)
+    folder = folder or _environment_of(program, diagnosis, trace)
+    scope = set(map(Path, trace.global_scope)) if trace else None
+    environment = Environment(folder, scope, progress) if folder else None
+    diagnosis = _explained(diagnosis, signatures.matches(diagnosis.crash), environment, trace)
+    return _with_loads(diagnosis, environment, trace) if environment and trace else diagnosis
 
 
 def _explained(
     diagnosis: Diagnosis,
     matches: Sequence[Match],
     environment: Environment | None,
-    trace: Trace | None,
+    trace: LoaderState | None,
 ) -> Diagnosis:
     crash = diagnosis.crash
     explainer = Explainer(crash, environment, trace) if environment else None
@@ -142,7 +164,7 @@ def _completed(finding: Finding, environment: Environment | None) -> Finding:
 
 
 def _with_audit(
-    diagnosis: Diagnosis, environment: Environment, ties: Sequence[Tie], trace: Trace | None
+    diagnosis: Diagnosis, environment: Environment, ties: Sequence[Tie], trace: LoaderState | None
 ) -> Diagnosis:
     tied = [tie.suspect.finding for tie in ties]
     errors = (one for one in environment.findings if one.severity == Severity.ERROR)
@@ -167,7 +189,7 @@ def _with_audit(
     )
 
 
-def _in_order(crash: Crash, environment: Environment, trace: Trace | None) -> list[Package]:
+def _in_order(crash: Crash, environment: Environment, trace: LoaderState | None) -> list[Package]:
     """Return the packages that are seen in the process, in the order of their coming."""
     loaded = filter(None, map(environment.library_at, trace.loads if trace else ()))
     frames = (frame for frame in reversed(crash.python_stack) if frame.file.endswith(".py"))
@@ -175,10 +197,10 @@ def _in_order(crash: Crash, environment: Environment, trace: Trace | None) -> li
     return [*dict.fromkeys((*(node.package for node in loaded), *importing))]
 
 
-def _with_loads(diagnosis: Diagnosis, environment: Environment, trace: Trace) -> Diagnosis:
+def _with_loads(diagnosis: Diagnosis, environment: Environment, trace: LoaderState) -> Diagnosis:
     doubted = {(str(node.package), node.member) for node in environment.doubted_libraries()}
     loads = tuple(
-        Load(
+        ObservedLoad(
             node.package.distribution.artifact,
             node.member,
             path in trace.global_scope,
@@ -192,20 +214,25 @@ def _with_loads(diagnosis: Diagnosis, environment: Environment, trace: Trace) ->
         user, definer = map(environment.library_at, paths)
         if user and definer and user.package is not definer.package:
             counts[str(user.package), str(definer.package)] += len(names)
-    bindings = tuple(Binding(*pair, count) for pair, count in counts.most_common())
+    bindings = tuple(BindingCount(*pair, count) for pair, count in counts.most_common())
     return replace(diagnosis, loads=loads, bindings=bindings)
 
 
-def _environment_of(program: str, crash: Crash, trace: Trace | None) -> Path | None:
+def _environment_of(program: str, diagnosis: Diagnosis, trace: LoaderState | None) -> Path | None:
     """Return the environment that the process took most of its packages' files from."""
-    files = (*(trace.spellings if trace else ()), *(frame.file for frame in crash.python_stack))
+    crash = diagnosis.crash
+    # A library that failed to load is no longer in the process, but the loader's message names it.
+    named = re.findall(r"/[^\s:'\"]+", crash.exception or "")
+    loaded = trace.spellings[1:] if trace else ()
+    files = (*loaded, *named, *(frame.file for frame in crash.python_stack))
     folders = dict.fromkeys(Path(file).parent for file in files if file.startswith("/"))
-    sites = Counter(filter(None, map(_site_of, folders)))
-    for site, _ in sites.most_common(1):
+    if sites := Counter(filter(None, map(_site_of, folders))):
+        [(site, _)] = sites.most_common(1)
         return next((p for p in site.parents[2:3] if (p / "pyvenv.cfg").is_file()), site)
-    # Without a trace, nothing tells what was loaded.
-    python = Path(shutil.which(program) or program)
-    return python if not trace and site_folders.is_environment(python) else None
+    python = Path(trace.spellings[0] if trace else shutil.which(program) or program)
+    has_failed_import = (crash.exception or "").startswith("ImportError")
+    is_untold = not trace or has_failed_import
+    return python if is_untold and site_folders.is_environment(python) else None
 
 
 def _site_of(folder: Path) -> Path | None:

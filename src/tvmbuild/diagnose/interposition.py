@@ -13,13 +13,13 @@ from tvmbuild.binary.mangling import demangle, owner
 from tvmbuild.diagnose.crashes import Crash, Frame, in_site
 from tvmbuild.diagnose.environments import Environment
 from tvmbuild.diagnose.signatures import Match
-from tvmbuild.diagnose.watch.loader_log import Trace
+from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.dists.loose import read_loose
 from tvmbuild.errors import InputError
 
 
 def causes(
-    crash: Crash, matches: Sequence[Match], trace: Trace, environment: Environment | None
+    crash: Crash, matches: Sequence[Match], trace: LoaderState, environment: Environment | None
 ) -> Iterator[Finding]:
     """Yield a cause where a library on the stack got another's copy of what it defines itself.
 
@@ -60,7 +60,11 @@ def _exports(path: str) -> dict[str, Symbol]:
 
 
 def _finding(
-    user: str, winner: str, names: Sequence[str], trace: Trace, environment: Environment | None
+    user: str,
+    winner: str,
+    names: Sequence[str],
+    trace: LoaderState,
+    environment: Environment | None,
 ) -> Finding:
     def artifact(path: str) -> str:
         node = environment.library_at(path) if environment else None

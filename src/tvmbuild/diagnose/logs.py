@@ -16,9 +16,10 @@ from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, Frame
 from tvmbuild.errors import InputError
 
 MAX_SIZE = 64 << 20
+TEXT_REMEDY = "unpack or convert it first, as in `zcat LOG | tvmbuild diagnose`"
 _LONGEST_LINE = 4000
-_MOST_FRAMES = 256
-_MOST_MESSAGES = 2000
+_OVERLAP = 1000
+_CONTROL_CHARACTERS = [chr(code) for code in range(32) if chr(code) not in "\a\b\t\n\f\r\x1b"]
 _LINES_BEFORE_SIGNAL = 8
 
 # GitHub's raw logs and some pastes keep a colour code without its escape character.
@@ -53,10 +54,13 @@ _ANY_EXCEPTION = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*(?:: .*)?$")
 _TELLING = (
     *("error", "exception", "symbol", "not found", "not loaded", "regist", "what()", "numpy"),
     *("fault", "sig", "abort", "terminat", "exit", "illegal", "bad_access", "hread", ".py:"),
+    "cannot open",
 )
 """A line with none of these is passed over, which is many times faster than any pattern."""
 _SOURCE = re.compile(r"\b(?:raise|except) ")
-_MESSAGE = re.compile(r"(?i)error|exception|symbol|not found|not loaded|regist|what\(\)|numpy")
+_MESSAGE = re.compile(
+    r"(?i)error|exception|symbol|not found|not loaded|cannot open|regist|what\(\)|numpy"
+)
 _WARNING = re.compile(r"\wWarning: |\bWARN(?:ING)?\b|\bwarn\(|\bW\d{4} |: W \w+/")
 _CHAINED = re.compile(r"During handling of the above|was the direct cause")
 _ORDINARY = re.compile(
@@ -95,12 +99,21 @@ def read(stream: BinaryIO, name: str) -> str:
         raise InputError(
             f"{name} is larger than {MAX_SIZE >> 20} MiB", "give its end: tail -n 5000 LOG"
         )
-    if data.startswith((b"\x7fELF", b"PK\x03\x04", b"\x1f\x8b")):
+    text = documents.decoded(data, errors="replace")
+    if data.startswith(b"\x7fELF"):
         raise InputError(
             f"{name} is a binary file, and not the text of a crash",
             "for a core file, save what `gdb -batch -ex bt PROGRAM CORE` prints",
         )
-    return documents.decoded(data, errors="replace")
+    # One byte in ten of compressed data is such a character, and every other byte of UTF-16.
+    if sum(map(text.count, _CONTROL_CHARACTERS)) > len(text) / 20:
+        raise InputError(f"{name} is compressed, binary, or not in UTF-8", TEXT_REMEDY)
+    return text
+
+
+def has_unreadable_part(text: str) -> bool:
+    """Return whether a crash could be hidden in bytes that were not decoded as text."""
+    return "\0" in text or text.count("\ufffd") > len(text) / 10
 
 
 def parse(text: str) -> Crash:
@@ -108,14 +121,16 @@ def parse(text: str) -> Crash:
         return report
     reader = _Reader()
     for line in _as_printed(text).splitlines():
-        reader.take(line[:_LONGEST_LINE].rstrip())
+        # A pattern's time can grow with the square of a line's length, so long ones go in pieces.
+        for start in range(0, max(len(line) - _OVERLAP, 1), _LONGEST_LINE - _OVERLAP):
+            reader.take(line[start : start + _LONGEST_LINE].rstrip())
     # A debugger may have printed every thread, or one thread twice.
     stacks = [stack for stack in reader.stacks if stack.frames]
     chosen = max(reversed(stacks), key=lambda s: (s.crashed, len(s.frames) > 1), default=_Stack())
     return Crash(
         reader.signal,
         reader.exception,
-        tuple(line for line, at in reader.messages.items() if at >= reader.start)[-_MOST_MESSAGES:],
+        tuple(line for line, at in reader.messages.items() if at >= reader.start),
         tuple(_below_handler(chosen.frames)),
         tuple(reader.python if reader.section == "dumped" else reversed(reader.python)),
         frozenset(reader.caught),
@@ -209,8 +224,7 @@ class _Reader:
         return True
 
     def _add(self, frame: Frame) -> None:
-        if len(self.stacks[-1].frames) < _MOST_FRAMES:
-            self.stacks[-1].frames.append(frame)
+        self.stacks[-1].frames.append(frame)
 
     def _other(self, line: str) -> None:
         self.position += 1
@@ -305,5 +319,5 @@ def _apple_report(text: str) -> Crash | None:
             yield Frame(NULL if is_null else demangle(frame.symbol[:_LONGEST_LINE]), path)
 
     messages = tuple(line[:_LONGEST_LINE] for lines in report.asi.values() for line in lines)
-    stack = tuple(_below_handler([*frames()][:_MOST_FRAMES]))
+    stack = tuple(_below_handler([*frames()]))
     return Crash(str(report.exception.get("signal", "SIGSEGV")), None, messages, stack)

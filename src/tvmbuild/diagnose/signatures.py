@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,7 +22,7 @@ UNKNOWN = "unknown"
 """The artifact of a cause whose package the evidence does not name."""
 
 _INNERMOST = 6
-_MOST_MATCHES = 10
+_MOST_OF_A_KIND = 10
 
 
 class Signature(Table, frozen=True):
@@ -74,7 +75,8 @@ def matches(crash: Crash) -> list[Match]:
         for frame in (_innermost(one, named) for one in signature.symptom.stacks):
             if frame:
                 found.setdefault((name, ""), Match(name, signature, {}, frame.name))
-    return [*found.values()][:_MOST_MATCHES]
+    by_kind = groupby(found.values(), lambda match: match.name)
+    return [match for _, same in by_kind for match in islice(same, _MOST_OF_A_KIND)]
 
 
 def finding(match: Match, crash: Crash) -> Finding:

@@ -101,13 +101,15 @@ WRITERS: dict[str, Callable[[Diagnosis, TextIO, bool], None]] = {
 
 def _headline(diagnosis: Diagnosis) -> str:
     crash, status = diagnosis.crash, diagnosis.status
+    if not diagnosis.crashed and diagnosis.failures:
+        return "no crash was seen, but the evidence is incomplete"
     if not diagnosis.crashed:
         return "the text shows no crash" if status is None else "the command succeeded"
     if crash.signal:
         return f"killed by {crash.signal}"
     if crash.exception:
         return f"failed with {crash.exception}"
-    return "the text shows a failure" if status is None else f"failed with exit status {status}"
+    return f"failed with exit status {status}" if status else "the text shows a failure"
 
 
 def _stack(diagnosis: Diagnosis, verbose: bool) -> Iterator[Line]:

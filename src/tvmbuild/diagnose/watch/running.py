@@ -1,165 +1,172 @@
-"""Run a command with its input and output passed through, and collect the evidence."""
+"""Run a command as it would run unwatched, and collect the evidence of how it ends."""
 
+import ctypes
 import os
-import select
+import shutil
 import signal
 import subprocess
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
 
-from tvmbuild.diagnose.crashes import Frame
-from tvmbuild.diagnose.watch import loader_log, tracer, unwinding
-from tvmbuild.diagnose.watch.loader_log import Trace
+from tvmbuild.diagnose.watch import outputs, ptrace, tracer
+from tvmbuild.diagnose.watch.tracer import ProcessTree
 from tvmbuild.errors import UsageError
-from tvmbuild.processes import Exit
 
-_KEPT_OUTPUT = 1 << 20
-_GRACE_SECONDS = 2
+_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGTSTP")
+_FROM_KEYS = ("SIGINT", "SIGQUIT", "SIGTSTP")
+_SAME_SIGNAL_SECONDS = 0.1
+_SETTLING_SECONDS = 0.2
+"""How long the last stage of `command > >(tee log)`, say, is given to end with the command."""
+_GRACE_SECONDS = 5
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
-class Run:
+class WatchedRun:
     status: int
     """Negative for a signal."""
-    signal: str | None
-    """What killed the command, or else a process that it started."""
     output: str
     """The end of its stdout, and then of its stderr."""
-    stack: tuple[Frame, ...]
-    trace: Trace | None
-    remarks: tuple[str, ...]
+    is_output_cut: bool
+    tree: ProcessTree | None
+    """None where the command could not be traced."""
 
 
-def watch(command: Sequence[str], outputs: tuple[BinaryIO, BinaryIO]) -> Run:
-    with tempfile.TemporaryDirectory(prefix="tvmbuild-", ignore_cleanup_errors=True) as folder:
-        variables = {
-            "PYTHONFAULTHANDLER": "1",
-            **os.environ,
-            "LD_DEBUG": loader_log.CATEGORIES,
-            "LD_DEBUG_OUTPUT": f"{folder}/loader",
-        }
-        with (
-            _copying(outputs[0]) as (out, printed),
-            _copying(outputs[1]) as (err, complained),
-            _leaving_signals() as children,
-            ThreadPoolExecutor(1) as thread,
-        ):
-            ending = thread.submit(_run, command, variables, out, err, children).result()
-        if ending.status == -signal.SIGINT:
-            raise KeyboardInterrupt
-        fault = ending.fault
-        log = _log_of(Path(folder), fault.lineage if fault and ending.status else ())
-        trace = loader_log.read(log) if log else None
-    killer = Exit(-fault.signal if fault else ending.status, ()).signal
-    remarks = []
-    if killer and not ending.is_traced:
-        remarks += ["the native stack was not taken: that needs ptrace, on x86-64 or aarch64 Linux"]
-    if killer and not ending.status:
-        remarks += [f"the command succeeded, but a process that it started died of {killer}"]
-    if not trace:
-        remarks += ["the loader was not watched: that needs a program that glibc loads"]
-    output = (printed + b"\n" + complained).decode(errors="replace")
-    stack = tuple(unwinding.frames(fault)) if fault else ()
-    return Run(ending.status, killer, output, stack, trace, tuple(remarks))
+def watch(command: Sequence[str], stdout: int, stderr: int) -> WatchedRun:
+    job = _Job()
+    with outputs.captured(stdout, stderr) as (out, err), _handling(job.pass_on):
+        status = job.run(command, out.descriptor, err.descriptor)
+    if status == -signal.SIGINT:
+        raise KeyboardInterrupt
+    if job.is_terminated:
+        signal.raise_signal(signal.SIGTERM)
+    output = out.data if out is err else out.data + b"\n" + err.data
+    return WatchedRun(status, output.decode(errors="replace"), out.is_cut or err.is_cut, job.tree)
 
 
-def _run(
-    command: Sequence[str], env: Mapping[str, str], out: int, err: int, children: list[int]
-) -> tracer.Ending:
-    """Only the thread that starts a process can trace it, and the tracing ends with the thread."""
-    try:
-        child = subprocess.Popen(
-            command,
-            env=env,
-            stdout=out,
-            stderr=err,
-            close_fds=False,
-            preexec_fn=tracer.preparation(),
-        )
-    except OSError as error:
-        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-    children.append(child.pid)
-    if not tracer.IS_SUPPORTED:
-        return tracer.Ending(child.wait(), None, is_traced=False)
-    ending = tracer.follow(child.pid)
-    child.returncode = ending.status
-    return ending
+@dataclass
+class _Job:
+    child: subprocess.Popen[bytes] | None = None
+    tree: ProcessTree | None = None
+    is_terminated: bool = False
+    """We have been sent SIGTERM, and so must leave no process behind."""
+    early_signals: list[int] = field(default_factory=list)
 
+    def run(self, command: Sequence[str], stdout: int, stderr: int) -> int:
+        """Return the command's status. What it leaves running is let go when the tracer ends."""
+        program = Path(shutil.which(command[0]) or command[0])
+        if not ptrace.IS_SUPPORTED or tracer.gains_privilege(program):
+            return self._start(command, stdout, stderr, None).wait()
+        (ready, says_ready), (hears_go, go) = os.pipe(), os.pipe()
 
-@contextmanager
-def _copying(target: BinaryIO) -> Iterator[tuple[int, bytearray]]:
-    """Yield a descriptor whose data goes to `target`, and the end of that data."""
-    if sys.platform != "win32" and target.isatty():
-        import termios
-        import tty
+        def wait_for_tracer() -> None:
+            # SIGKILL cannot be passed on, so the kernel is asked to.
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            _restore_locale()
+            os.write(says_ready, b"%d" % os.getpid())
+            if os.read(hears_go, 1) == b"0":
+                os.environ.setdefault("PYTHONFAULTHANDLER", "1")
 
-        # A program that writes to a pipe holds its output back, and drops its prompts and colours.
-        source, sink = os.openpty()
-        tty.setraw(sink)
-        termios.tcsetwinsize(sink, termios.tcgetwinsize(target))
-    else:
-        source, sink = os.pipe()
-    kept = bytearray()
+        prctl = ctypes.CDLL(None).prctl
+        with ThreadPoolExecutor(1) as thread:
+            tracing = thread.submit(self._trace, ready, go)
+            try:
+                child = self._start(command, stdout, stderr, wait_for_tracer)
+            finally:
+                os.close(says_ready)
+                os.close(hears_go)
+            tracing.result()
+        child.returncode = self.tree.status if self.tree else None
+        return child.wait()
 
-    def copy() -> None:
-        # A terminal reports its end as an error. If the reader is gone, so is the command's.
-        with suppress(OSError), open(source, "rb", buffering=0) as stream:  # noqa: PTH123
-            while data := stream.read(1 << 16):
-                kept.extend(data)
-                del kept[:-_KEPT_OUTPUT]
-                target.write(data)
-                target.flush()
+    def _start(
+        self, command: Sequence[str], stdout: int, stderr: int, prepare: Callable[[], None] | None
+    ) -> subprocess.Popen[bytes]:
+        try:
+            self.child = subprocess.Popen(
+                command,
+                # With no tracer, only Python itself can say where it has died.
+                env=None if prepare else {"PYTHONFAULTHANDLER": "1", **os.environ},
+                stdout=stdout,
+                stderr=stderr,
+                close_fds=False,
+                preexec_fn=prepare,
+            )
+        except OSError as error:
+            raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+        for number in self.early_signals:
+            _send(self.child.pid, number)
+        return self.child
 
-    thread = threading.Thread(target=copy, daemon=True)
-    thread.start()
-    try:
-        yield sink, kept
-    finally:
-        os.close(sink)
-        # A process that was not traced may outlive the command, and keep the descriptor open.
-        while thread.is_alive():
-            thread.join(_GRACE_SECONDS)
-            if sys.platform == "win32" or not _has_data(source):
-                break
+    def _trace(self, ready: int, go: int) -> None:
+        with os.fdopen(ready, "rb", buffering=0) as source, os.fdopen(go, "wb") as sink:
+            if not (process := int(source.read(32) or 0)):
+                return
+            self.tree = ProcessTree(process) if ptrace.seize(process) else None
+            sink.write(b"1" if self.tree else b"0")
+        if not (tree := self.tree):
+            return
+        tree.follow()
+        tree.follow_rest(_SETTLING_SECONDS)
+        if self.is_terminated:
+            tree.follow_rest(_GRACE_SECONDS)
+            for process in tree.living:
+                _send(process, signal.SIGKILL)
+            tree.follow_rest(_GRACE_SECONDS)
 
+    def pass_on(self, number: int) -> None:
+        """Send the command a signal that was meant for it, unless it has got that one too.
 
-def _has_data(descriptor: int) -> bool:
-    try:
-        return bool(select.select([descriptor], [], [], 0)[0])
-    except OSError:
-        return False
-
-
-@contextmanager
-def _leaving_signals() -> Iterator[list[int]]:
-    """Let the command decide what comes of a signal. Yield the list to put its process in."""
-    children: list[int] = []
-
-    def forward(number: int, _: object) -> None:
-        if number == signal.SIGTERM:  # The terminal sends Ctrl-C to the command itself.
-            with suppress(ProcessLookupError, IndexError):
-                os.kill(children[0], number)
-
-    before = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield children
-    finally:
-        for number, handler in before.items():
+        A terminal, `timeout` and CI runners signal the whole process group, and `kill` only us.
+        """
+        self.is_terminated |= number == signal.SIGTERM
+        if not self.child:
+            self.early_signals.append(number)
+            return
+        root, since = self.child.pid, time.monotonic() - _SAME_SIGNAL_SECONDS
+        time.sleep(_SAME_SIGNAL_SECONDS)
+        living = {*self.tree.living} if self.tree else set()
+        targets = {*living} if number == signal.SIGTERM else living & {root}
+        is_untraced = root not in living and not (self.tree and self.tree.status is not None)
+        if is_untraced and signal.Signals(number).name not in _FROM_KEYS:
+            self.child.send_signal(number)
+        for process in targets:
+            if self.tree and self.tree.deliveries.get((process, number), 0) < since:
+                _send(process, number)
+        if signal.Signals(number).name == "SIGTSTP":  # The shell waits for us to stop.
+            handler = signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
             signal.signal(number, handler)
 
 
-def _log_of(folder: Path, lineage: Sequence[int]) -> Path | None:
-    """Return the log of the process that died, or else that of the one that did most linking.
+@contextmanager
+def _handling(handler: Callable[[int], None]) -> Iterator[None]:
+    """Catch the signals that are for the command. One that is ignored, as by nohup, stays so."""
+    before = {
+        number: signal.signal(number, lambda number, _: handler(number))
+        for number in signal.Signals
+        if number.name in _PASSED_ON and signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
-    A process that was forked, and ran no new program, writes to its parent's log.
-    """
-    logs = {int(path.suffix[1:]): path for path in folder.glob("loader.*")}
-    own = next((logs[process] for process in lineage if process in logs), None)
-    return own or max(logs.values(), key=lambda path: path.stat().st_size, default=None)
+
+def _send(process: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(process, number)
+
+
+def _restore_locale() -> None:
+    """Take back the LC_CTYPE that Python sets for itself when it starts in the C locale."""
+    given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    os.environ.pop("LC_CTYPE", None)
+    for name, _, value in (entry.partition("=") for entry in given):
+        if name == "LC_CTYPE":
+            os.environ[name] = value

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.dwarf.callframe import CallFrameInfo
@@ -18,7 +18,7 @@ from tvmbuild.binary.mangling import demangle
 from tvmbuild.diagnose.crashes import NULL, Frame
 from tvmbuild.diagnose.watch.tracer import Fault
 
-_MOST_FRAMES = 100
+_MOST_FRAMES = 256
 _UNREADABLE = (OSError, ELFError, DWARFError, struct.error, LookupError, ValueError, AssertionError)
 _USUAL_HEADER = b"\x01\x1b\x03\x3b"
 """The version and encodings of `.eh_frame_hdr` that every linker writes: 32-bit offsets."""
@@ -26,13 +26,6 @@ _ADDRESS_BITS = (1 << 48) - 1
 """On aarch64 a return address may carry a signature above these."""
 _FUNCTIONS = (2, 10)
 """STT_FUNC and STT_GNU_IFUNC."""
-
-
-class _Mapping(NamedTuple):
-    start: int
-    end: int
-    offset: int
-    path: str
 
 
 def frames(fault: Fault) -> list[Frame]:
@@ -58,8 +51,8 @@ def frames(fault: Fault) -> list[Frame]:
 
 def _walk(fault: Fault, opened: Callable[[str], ELFFile]) -> Iterator[tuple[str, int]]:
     """Yield each frame's file, and its address as that file counts them."""
-    machine, registers, pc = fault.machine, dict(fault.registers), fault.pc
-    mappings, bottom = [*_code(fault.memory_map)], registers[machine.sp]
+    machine, registers, pc = fault.layout, dict(fault.registers), fault.pc
+    mappings, bottom = [file for file in fault.files if file.is_code], registers[machine.sp]
 
     def word(address: int) -> int:
         if address < bottom:
@@ -91,14 +84,6 @@ def _walk(fault: Fault, opened: Callable[[str], ELFFile]) -> Iterator[tuple[str,
         if column in row and row[column].type == "UNDEFINED":
             return
         registers[machine.sp], pc = base, registers[column] & _ADDRESS_BITS
-
-
-def _code(memory_map: str) -> Iterator[_Mapping]:
-    for line in memory_map.splitlines():
-        span, permissions, offset, _, _, *path = line.split(maxsplit=5)
-        if "x" in permissions and path and path[0].startswith("/"):
-            start, end = (int(number, 16) for number in span.split("-"))
-            yield _Mapping(start, end, int(offset, 16), path[0])
 
 
 def _address(elf: ELFFile, offset: int) -> int:
