@@ -10,7 +10,6 @@ from tvmbuild.dists.index import venvs
 from tvmbuild.dists.index.files import fetch
 from tvmbuild.linking.families.llvm import is_llvm
 from tvmbuild.repair import RefusalError, repair
-from tvmbuild.verify import running
 from tvmbuild.verify.selection import Scenario
 
 pytestmark = pytest.mark.real
@@ -38,7 +37,7 @@ def fixed(filename, folder):
 def run(python, program, *arguments):
     """One of this folder's programs, or with `steps.py`, steps of `tvmbuild verify`."""
     path = program if program == "steps.py" else str(HERE / "programs" / program)
-    return running.run(Scenario(program, path, tuple(map(str, arguments))), python, "test")
+    return Scenario(program, path, tuple(map(str, arguments))).run(python, "test")
 
 
 def assert_passes(outcome):

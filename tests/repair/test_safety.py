@@ -1,12 +1,10 @@
-"""What repair must not break, and the check that runs the result."""
+"""What repair must not break."""
 
 import time
 
 import pytest
 
 from tests.repair.conftest import load
-from tests.wheels import make_wheel
-from tvmbuild.cli import main
 from tvmbuild.pysource.symbol_lookups import PythonNames
 
 OPEN = "import ctypes, os\nlib = ctypes.CDLL(os.path.dirname(__file__) + '/lib1.so')\n"
@@ -150,40 +148,3 @@ def test_an_inline_function_keeps_one_address(compiler, repaired):
     case = repaired({"libcore.so": core, "libfront.so": front})
 
     assert load(f"local:{case.after}/libfront.so", "call:same") == (0, [1])
-
-
-@pytest.fixture
-def checked(with_llvm, tmp_path, capsys):
-    def run(modules, *options):
-        members = {"demo/lib1.so": with_llvm(1), "demo/__init__.py": OPEN, **modules}
-        wheel = make_wheel(tmp_path, members)
-        status = main(["repair", str(wheel), "-w", str(tmp_path / "out"), "--no-policy", *options])
-        return status, "".join(capsys.readouterr()), (tmp_path / "out").exists()
-
-    return run
-
-
-def test_without_the_check_nothing_is_run(checked, tmp_path):
-    _, said, _ = checked({"demo/mark.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
-
-    assert "nothing was run" in said and not (tmp_path / "ran").exists()
-
-
-def test_what_fails_with_both_is_no_regression(checked):
-    broken = {"demo/a.py": "import os; os.abort()", "demo/b.py": "import absent", "demo/c.py": ""}
-    status, said, written = checked(broken, "--check")
-
-    assert (status, written) == (0, True)
-    assert "no worse in 5 " in said and "import demo.a: SIGABRT" in said and "executed both" in said
-
-
-@pytest.mark.parametrize("by_command", [False, True])
-def test_a_result_that_does_worse_is_not_written(checked, by_command):
-    hidden = "import demo; eval('esaeleRteGMVLL.bil.omed'[::-1])"
-    arguments = ({}, "--check-command", f'python -c "{hidden}"')
-    status, said, written = checked(
-        *arguments if by_command else ({"demo/x.py": hidden}, "--check")
-    )
-
-    assert (status, written) == (2, False)
-    assert "does worse than the original" in said and "LLVMGetRelease" in said

@@ -14,7 +14,8 @@ from tvmbuild.pin_files import Writer
 from tvmbuild.report import compat_json, compat_page, compat_table, text
 from tvmbuild.report.escaping import printable
 from tvmbuild.report.progress import StepLines
-from tvmbuild.verify import pairs, running
+from tvmbuild.running import children
+from tvmbuild.verify import pairs
 
 _PINS = Writer("compat", rf"(?:# suits '.*'\n)+{FFI_DISTRIBUTION}[<>=!]\S+\n")
 
@@ -65,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     measuring.add_argument(
         "--timeout",
         type=float,
-        default=running.TIMEOUT,
+        default=children.TIMEOUT,
         metavar="SECONDS",
         help="the limit for each run (default: %(default)g)",
     )
@@ -102,7 +103,11 @@ def run(args: argparse.Namespace) -> int:
     else:
         compat_table.write(found, measured, sys.stdout, args.verbose)
 
-    return found.exit_status or int(any(map(pairs.refutes, rows, measured)))
+    status = found.exit_status or int(any(map(pairs.refutes, rows, measured)))
+    skipped = [run for runs in measured for run in runs.values() if run.status == "skipped"]
+    if skipped and not status:
+        raise UsageError(f"{skipped[0].environment} was not run: {skipped[0].reason}")
+    return status
 
 
 def _range(text: str) -> SpecifierSet:

@@ -56,7 +56,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "result does worse; this executes the wheel's code",
     )
     parser.add_argument(
-        "--check-command", metavar="CMD", help="a shell command to run on both too; implies --check"
+        "--check-command",
+        metavar="CMD",
+        help="a shell command that tests both too, in a copy of this folder; implies --check",
     )
     _policy_options.add(parser)
     parser.add_argument(

@@ -1,16 +1,18 @@
 """`tvmbuild verify`."""
 
 import argparse
+import fnmatch
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tvmbuild.cli import _recipe_options
 from tvmbuild.errors import UsageError
 from tvmbuild.report import scenarios
 from tvmbuild.report.progress import StepLines
-from tvmbuild.verify import running, verify
-from tvmbuild.verify.running import Outcome
+from tvmbuild.running import children
+from tvmbuild.running.children import Outcome
+from tvmbuild.verify import verify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=float,
-        default=running.TIMEOUT,
+        default=children.TIMEOUT,
         metavar="SECONDS",
         help="the limit for each scenario (default: %(default)g)",
     )
@@ -89,9 +91,24 @@ def run(args: argparse.Namespace) -> int:
     (scenarios.write_summary if args.format == "text" else scenarios.write_json)(
         outcomes, sys.stdout
     )
-    if all(outcome.status == "skipped" for outcome in outcomes):
+    if any(outcome.status == "failed" for outcome in outcomes):
+        return 1
+    _require_complete(outcomes, args.scenario)
+    return 0
+
+
+def _require_complete(outcomes: Sequence[Outcome], patterns: Sequence[str]) -> None:
+    """Raise UsageError unless what was skipped is only what this machine cannot run, unasked."""
+    ran = [outcome.scenario for outcome in outcomes if outcome.status != "skipped"]
+    if avoidable := next((outcome for outcome in outcomes if outcome.remedy), None):
+        raise UsageError(
+            f"{avoidable.scenario} was not run: {avoidable.reason}",
+            f"{avoidable.remedy}, or choose the others with --scenario",
+        )
+    if not ran:
         raise UsageError("every scenario was skipped, so nothing was verified")
-    return int(any(outcome.status == "failed" for outcome in outcomes))
+    if unmet := [pattern for pattern in patterns if not fnmatch.filter(ran, pattern)]:
+        raise UsageError(f"every scenario that matches {unmet[0]!r} was skipped")
 
 
 def _here(args: argparse.Namespace, progress: StepLines) -> Iterator[Outcome]:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tvmbuild import documents, storage
@@ -22,10 +22,10 @@ def digest(checkout: Path) -> str:
     return documents.digest(entries)
 
 
-def copy(checkout: Path, destination: Path, without: Container[str] = ()) -> None:
-    """Copy the checkout's files, but for the top-level folders named."""
+def copy(checkout: Path, names: Iterable[Path], destination: Path) -> None:
+    """Copy these files of the checkout into a new folder."""
     destination.mkdir()
-    for name in (name for name in files(checkout) if name.parts[0] not in without):
+    for name in names:
         (destination / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(checkout / name, destination / name, follow_symlinks=False)
 
@@ -61,7 +61,9 @@ def files(checkout: Path) -> Iterator[Path]:
             continue
         folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
         links = [name for name in folders if (here / name).is_symlink()]
-        kept = [name for name in names if name != ".git" and not _is_our_wheel(here / name)]
+        # A socket or a pipe has no content, and reading a pipe would never end.
+        kept = [name for name in names if (here / name).is_file() or (here / name).is_symlink()]
+        kept = [name for name in kept if name != ".git" and not _is_our_wheel(here / name)]
         yield from (here.relative_to(checkout) / name for name in kept + links)
 
 

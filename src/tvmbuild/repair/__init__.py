@@ -42,7 +42,7 @@ def repair(
     searched first for libraries to bundle, and `toolchain` gives a folder with LLVM's programs if a
     macOS wheel needs them. `check` runs the original and the result, with `check_command` too.
     Raises TvmbuildError, having written nothing, if the wheel is damaged, needs a repair that
-    cannot be made, or does worse in the check.
+    cannot be made, or does worse in the check, or if the check shows nothing.
     """
     folder = None if wheel_dir is None else Path(wheel_dir)
     searched = [Path(path) for path in library_path]
@@ -60,7 +60,7 @@ def repair(
     original = drafts.read(source)
     others = _read_neighbours(neighbours, original)
 
-    steps = checking.steps_for(original) if check or check_command is not None else None
+    contents = checking.runnable(original) if check or check_command is not None else None
 
     with scratch.folder() as temporary:
         draft = drafts.prepare(
@@ -92,12 +92,13 @@ def repair(
             raise InputError(failure.message, failure.remedy)
         if not outcome.changes and result.exit_status():
             return replace(outcome, audit=result)
-        if steps is not None:
+        if contents is not None:
             wheels = [path for path in dependencies if path.suffix.lower() == ".whl"]
             checked = checking.compare(
                 source,
                 made,
-                steps,
+                contents,
+                sealed=[seal.member for seal in outcome.changes.sealed] if outcome.changes else [],
                 neighbours=wheels,
                 command=check_command,
                 scratch=temporary,

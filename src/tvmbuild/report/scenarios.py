@@ -7,7 +7,7 @@ from typing import TextIO
 
 from tvmbuild.report import json
 from tvmbuild.report.escaping import printable
-from tvmbuild.verify.running import Outcome
+from tvmbuild.running.children import Outcome
 
 
 def write_outcome(outcome: Outcome, stream: TextIO) -> None:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from tvmbuild.dists.index import venvs
 from tvmbuild.errors import UsageError
-from tvmbuild.verify import installed, running, selection, wheel_sets
-from tvmbuild.verify.running import Outcome, scratch_folder
+from tvmbuild.running import children
+from tvmbuild.running.children import Outcome, scratch_folder
+from tvmbuild.verify import installed, selection, wheel_sets
 
 
 def verify(
@@ -17,7 +18,7 @@ def verify(
     requirements: Sequence[str] = (),
     only: Collection[str] = (),
     opt_in: Collection[str] = (),
-    timeout: float = running.TIMEOUT,
+    timeout: float = children.TIMEOUT,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Outcome]:
     """Yield each scenario's outcome. Wheels that cannot share a process are installed apart."""
@@ -45,7 +46,7 @@ def verify(
             venvs.install(interpreter, [*wheels, *neighbours, *extra], overrides=pins)
             for scenario in scenarios:
                 announce(f"run {scenario.name}")
-                yield running.run(scenario, interpreter, label, timeout)
+                yield scenario.run(interpreter, label, timeout)
             for wheel in tested:
                 announce(f"run {wheel.test_name}")
                 yield installed.run_test(wheel, interpreter, project, label, timeout)

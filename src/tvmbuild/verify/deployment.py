@@ -17,13 +17,12 @@ from tvmbuild.dists.index import venvs
 from tvmbuild.dists.wheel import provenance
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.platforms.targets import Target
-from tvmbuild.verify import running, wheel_sets
+from tvmbuild.running import children
+from tvmbuild.running.children import Outcome
+from tvmbuild.verify import selection, wheel_sets
 from tvmbuild.verify.boards import Board
-from tvmbuild.verify.running import Outcome
 from tvmbuild.verify.selection import PROGRAMS, Scenario
 
-# The oldest that knows Thor by its present name.
-_NVRTC = ("nvidia-cuda-nvrtc==13.0.88", "nvidia-cuda-cccl==13.0.85")
 _PIN = re.compile(r"\w[\w.-]*==[\w.!]+")
 
 
@@ -77,12 +76,12 @@ class Host:
         wanted = self._published or self._own_wheels()
         self._announce("install this machine's TVM")
         interpreter = venvs.create(self.scratch / "host", self._python)
-        venvs.install(interpreter, [*wanted, *_NVRTC])
+        venvs.install(interpreter, [*wanted, *selection.on_target().kernel_compiler])
         return interpreter
 
     def run(self, name: str, label: str, step: str, timeout: float, **settings: object) -> Outcome:
         scenario = Scenario(name, arguments=(f"{step}={json.dumps(settings)}",))
-        return running.run(scenario, self._interpreter, label, timeout)
+        return scenario.run(self._interpreter, label, timeout)
 
 
 def find_archive(paths: Sequence[Path]) -> Path | None:
@@ -183,7 +182,7 @@ class Deployment:
         for arguments in (configure, ["--build", "."]):
             command = [str(self._tools.cc.with_name("cmake")), *arguments]
             cmake = partial(processes.run, command, env=env, cwd=folder, timeout=self._timeout)
-            if (made := running.timed("", self._board.label, cmake)).status != "passed":
+            if (made := children.timed("", self._board.label, cmake)).status != "passed":
                 return made
         return self._board.put(folder)
 
@@ -192,8 +191,8 @@ class Deployment:
         if isinstance(folder, Outcome):
             return replace(folder, scenario=name, reason=f"cannot build it: {folder.reason}")
         command = [f"{folder}/{program}", f"{folder}/arrays.bin"]
-        env = {**running.SETTINGS, "LD_LIBRARY_PATH": f"{self._installed}/lib"}
-        outcome = running.timed(
+        env = {**children.SETTINGS, "LD_LIBRARY_PATH": f"{self._installed}/lib"}
+        outcome = children.timed(
             name, self._board.label, lambda: self._board.run(command, env, self._timeout)
         )
         return replace(outcome, seconds=time.monotonic() - started)

@@ -4,26 +4,18 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from tvmbuild import processes
 from tvmbuild.dists import checkouts
 from tvmbuild.dists.index import venvs
 from tvmbuild.errors import FetchError
-from tvmbuild.verify import running
+from tvmbuild.running.children import Outcome, scratch_folder
+from tvmbuild.running.commands import Command
+from tvmbuild.verify import selection
 from tvmbuild.verify.deployment import Tools
-from tvmbuild.verify.running import Outcome, scratch_folder
 from tvmbuild.verify.selection import Scenario
 from tvmbuild.verify.wheel_sets import Wheel
 
-NOT_EMULATED = ("torch", "torch-c-dlpack-ext", "transformers", "triton")
-"""The dependencies that are not installed for another machine, because they are gigabytes."""
-
-_NO_DRIVER = re.compile(
-    r"lib(cuda|nvidia-ml)\.so[.\d]*: cannot open shared object file|no NVIDIA driver"
-    r"|CUDA driver version is insufficient|no CUDA-capable device"
-)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 
 
@@ -34,14 +26,16 @@ def check(wheel: Wheel, others: Sequence[Path], tools: Tools, project: Path) -> 
         label = f"Python {tools.python_version}" + (" under QEMU" if tools.emulator else "")
         # A package may load its libraries only when they are first used.
         load = f'ffi.load={{"distribution": "{wheel.name}", "skip_unmet": true}}'
-        steps = (*(f"import:{module}" for module in wheel.packages), load)
+        steps = (*(f"import:{module}" for module in wheel.contents.packages), load)
         scenario = Scenario(f"{wheel.name}-imports", arguments=steps)
-        outcome = _excused(running.run(scenario, python, label), tools)
+        outcome = _excused(scenario.run(python, label), tools)
         yield outcome
         if outcome.status == "skipped":
-            scenario = Scenario(f"{wheel.name}-loads", arguments=(load,))
-            if (loaded := running.run(scenario, python, label)).status == "failed":
+            loaded = Scenario(f"{wheel.name}-loads", arguments=(load,)).run(python, label)
+            if loaded.status == "failed":
                 yield loaded
+            elif wheel.test:
+                yield replace(outcome, scenario=wheel.test_name, seconds=0)
         elif outcome.status == "passed" and wheel.test:
             yield run_test(wheel, python, project, label, None)
 
@@ -50,7 +44,8 @@ def environment(folder: Path, requirements: Sequence[str | Path], tools: Tools) 
     """Make a virtual environment for the target, and return a command that starts its Python."""
     python = venvs.create(folder / "env", tools.host_python)
     options = ["--python-platform", tools.platform] if tools.emulator else []
-    left_out = [f"{name}; sys_platform == 'none'" for name in NOT_EMULATED if tools.emulator]
+    too_large = selection.on_target().not_emulated if tools.emulator else ()
+    left_out = [f"{name}; sys_platform == 'none'" for name in too_large]
     try:  # Once the cache is filled, a build needs no network.
         venvs.install(python, requirements, left_out, [*options, "--offline"])
     except FetchError:
@@ -70,28 +65,25 @@ def environment(folder: Path, requirements: Sequence[str | Path], tools: Tools) 
 def run_test(
     wheel: Wheel, python: Path, project: Path, label: str, timeout: float | None
 ) -> Outcome:
-    """Run the wheel's test command in a copy of `project` that lacks the wheel's own packages."""
+    """Run the wheel's test command in a copy of `project`."""
     assert wheel.test
     if not checkouts.is_project(project):
-        return Outcome(wheel.test_name, label, "skipped", 0, "name its source with --project DIR")
-    with scratch_folder() as scratch:
-        copy = scratch / "project"
-        # Beside the tests, the sources of a package would be imported in place of the wheel's.
-        checkouts.copy(project, copy, without=wheel.modules)
-        command = ["/bin/sh", "-c", wheel.test.command.replace("{project}", shlex.quote(str(copy)))]
-        env = running.environment_of(python, str(scratch))
-        child = partial(processes.run, command, env=env, cwd=copy, timeout=timeout)
-        return running.timed(wheel.test_name, label, child)
+        reason, remedy = f"{project.absolute()} is no project", "name its source with --project DIR"
+        return Outcome(wheel.test_name, label, "skipped", 0, reason, remedy=remedy)
+    command = Command(wheel.test_name, wheel.test.command, project, wheel.contents)
+    return command.run(python, label, timeout)
 
 
 def _excused(outcome: Outcome, tools: Tools) -> Outcome:
     """Return a failure as skipped if its cause is something that this machine lacks."""
-    output = "\n".join(outcome.last_lines)
+    # Only the last exception counts: a warning about the driver may come before any error.
+    error = re.split(r"(?m)^  File .*\n(?:    .*\n)*", "\n".join(outcome.last_lines))[-1]
+    known = selection.on_target()
     if outcome.status != "failed" or outcome.signal:
         return outcome
-    if _NO_DRIVER.search(output):
+    if any(re.search(pattern, error) for pattern in known.no_driver):
         reason = "it needs a GPU driver"
-    elif tools.emulator and (found := _NO_MODULE.search(output)) and found[1] in NOT_EMULATED:
+    elif tools.emulator and (found := _NO_MODULE.search(error)) and found[1] in known.not_emulated:
         reason = f"it needs {found[1]}, which is not installed under QEMU"
     else:
         return outcome

@@ -8,21 +8,13 @@ from functools import cache, partial
 from pathlib import Path
 
 from tvmbuild.dists.index import venvs
-from tvmbuild.verify import boards, deployment, installed, running, wheel_sets
+from tvmbuild.running import children
+from tvmbuild.running.children import Outcome, scratch_folder
+from tvmbuild.verify import boards, deployment, installed, selection, wheel_sets
 from tvmbuild.verify.boards import Board
 from tvmbuild.verify.deployment import Tools
-from tvmbuild.verify.running import Outcome, scratch_folder
-from tvmbuild.verify.selection import PROGRAMS, matching
+from tvmbuild.verify.selection import PROGRAMS, Scenario, matching
 from tvmbuild.verify.wheel_sets import Wheel
-
-# By the top-level module that each needs.
-_STEPS: dict[str, dict[str, Sequence[str]]] = {
-    "tvm_ffi": {"ffi-error": ("ffi.error",)},
-    "tvm": {
-        "tvm-llvm-kernel": ("tvm.kernel", "tvm.error", "tvm.rpc_release"),
-        "cuda-run": ("model.cuda_run",),
-    },
-}
 
 _Check = Callable[[], Outcome]
 
@@ -36,7 +28,7 @@ def verify_on_target(
     project: Path = Path(),
     ssh: str | None = None,
     only: Collection[str] = (),
-    timeout: float = running.TIMEOUT,
+    timeout: float = children.TIMEOUT,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Outcome]:
     groups = wheel_sets.groups(wheel_sets.collect(wheel_sets.without_archives(paths)))
@@ -86,6 +78,8 @@ def _wheel_checks(
     timeout: float,
     announce: Callable[[str], None],
 ) -> dict[str, _Check]:
+    known = selection.on_target()
+
     @cache
     def programs() -> str:
         return board.put(Path(shutil.copytree(PROGRAMS, scratch / "scenarios")))
@@ -94,23 +88,21 @@ def _wheel_checks(
     def site(index: int) -> str:
         announce(f"install {' + '.join(wheel.name for wheel in groups[index])}")
         folder, wheels = scratch / f"site-{index}", [wheel.path for wheel in groups[index]]
-        venvs.install_for(
-            folder, wheels, tools.python_version, tools.platform, installed.NOT_EMULATED
-        )
+        venvs.install_for(folder, wheels, tools.python_version, tools.platform, known.not_emulated)
         return board.put(folder)
 
-    def run(name: str, index: int, steps: Sequence[str]) -> Outcome:
-        env = {**running.SETTINGS, "PYTHONPATH": site(index), "PYTHONNOUSERSITE": "1"}
+    def run(scenario: Scenario, index: int) -> Outcome:
+        env = {**children.SETTINGS, "PYTHONPATH": site(index), "PYTHONNOUSERSITE": "1"}
         env["PYTHONSAFEPATH"] = "1"
-        command = [board.python, "-u", "-X", "faulthandler", f"{programs()}/steps.py", *steps]
-        return running.timed(name, board.label, lambda: board.run(command, env, timeout))
+        program = f"{programs()}/{scenario.program}"
+        command = [board.python, "-u", "-X", "faulthandler", program, *scenario.arguments]
+        return scenario.outcome_of(partial(board.run, command, env, timeout), board.label)
 
     checks: dict[str, _Check] = {}
     for index, group in enumerate(groups):
         for wheel in group:
-            scenarios: dict[str, Sequence[str]] = {f"{wheel.name}-loads": [f"load:{wheel.name}"]}
-            for module in sorted(wheel.modules):
-                scenarios |= _STEPS.get(module, {})
-            for name, steps in scenarios.items():
-                checks.setdefault(name, partial(run, name, index, steps))
+            loads = Scenario(f"{wheel.name}-loads", arguments=(f"load:{wheel.name}",))
+            for scenario in (loads, *known.scenario):
+                if wheel.modules.issuperset(scenario.needs):
+                    checks.setdefault(scenario.name, partial(run, scenario, index))
     return checks

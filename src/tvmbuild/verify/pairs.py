@@ -14,8 +14,9 @@ from tvmbuild.dists.index import venvs
 from tvmbuild.dists.index.files import Index
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
-from tvmbuild.verify import running, wheel_sets
-from tvmbuild.verify.running import Outcome, scratch_folder
+from tvmbuild.running import children
+from tvmbuild.running.children import Outcome, scratch_folder
+from tvmbuild.verify import wheel_sets
 from tvmbuild.verify.selection import Scenario, listed_in
 
 Measured = Mapping[str, Outcome]
@@ -84,7 +85,7 @@ def measure(
     *,
     python: str,
     requirements: Sequence[str] = (),
-    timeout: float = running.TIMEOUT,
+    timeout: float = children.TIMEOUT,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Iterator[tuple[str, Outcome]]:
     """Yield the outcome on each release, swapping only tvm-ffi within one environment."""
@@ -103,7 +104,7 @@ def measure(
             announce(f"run {subject.name} on tvm-ffi {version}")
             venvs.install_files(interpreter, [ffi_wheel])
             label = f"{subject.name} + tvm-ffi {version}"
-            yield version, running.run(scenario, interpreter, label, timeout)
+            yield version, scenario.run(interpreter, label, timeout)
 
 
 def _scenario_for(wheel: wheel_sets.Wheel) -> Scenario:

@@ -3,18 +3,18 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from tvmbuild.dists.distribution import Distribution, installed_path
 from tvmbuild.dists.wheel import provenance
 from tvmbuild.dists.wheel.folders import wheels_in
 from tvmbuild.dists.wheel.provenance import TestCommand
 from tvmbuild.dists.wheel.reader import read_wheel
 from tvmbuild.errors import InputError
 from tvmbuild.platforms.targets import Target
+from tvmbuild.running.wheels import Importables
 
 ARCHIVES = "tvm-deploy-*.tar.gz"
 
@@ -23,12 +23,14 @@ ARCHIVES = "tvm-deploy-*.tar.gz"
 class Wheel:
     path: Path
     name: str
-    modules: frozenset[str]
-    """The top-level names that it makes importable."""
+    contents: Importables
     together: tuple[tuple[str, ...], ...]
-    packages: tuple[str, ...] = ()
-    """What to import in order to load it: as `modules`, but reaching into namespace packages."""
     test: TestCommand | None = None
+
+    @property
+    def modules(self) -> frozenset[str]:
+        """What to import in order to load it."""
+        return frozenset(self.contents.packages)
 
     @property
     def test_name(self) -> str:
@@ -108,40 +110,11 @@ def read(path: Path) -> Wheel:
         raise InputError(
             f"{path} has no usable metadata", shlex.join(["tvmbuild", "audit", str(path)])
         )
-    modules = set()
-    for member in map(PurePosixPath, map(installed_path, distribution.members)):
-        if len(member.parts) == 2 and member.name == "__init__.py":
-            modules.add(member.parts[0])
-        elif len(member.parts) == 1 and member.suffix in (".py", ".so"):
-            modules.add(member.name.partition(".")[0])
     record = provenance.read(path)
     return Wheel(
         path.absolute(),
         distribution.metadata.name,
-        frozenset(filter(str.isidentifier, modules)),
+        Importables.of(distribution),
         record.together if record else (),
-        _packages(distribution),
         record.test if record else None,
-    )
-
-
-def _packages(distribution: Distribution) -> tuple[str, ...]:
-    """Return the outermost regular packages, and the modules that are in none."""
-    extensions = [
-        native.member
-        for native in distribution.loadable()
-        if any(symbol.name.startswith("PyInit_") for symbol in native.binary.exports)
-    ]
-    scripts = [member for member in distribution.members if member.endswith(".py")]
-    paths = [PurePosixPath(installed_path(member)) for member in (*scripts, *extensions)]
-    regular = {path.parent for path in paths if path.name == "__init__.py"}
-    # A script beside a namespace's packages is as likely to be an example as a module.
-    loose = {
-        path.with_name(path.name.partition(".")[0])
-        for path in paths
-        if path.name != "__init__.py" and (len(path.parts) == 1 or path.suffix != ".py")
-    }
-    outermost = [path for path in regular | loose if regular.isdisjoint(path.parents)]
-    return tuple(
-        sorted(".".join(p.parts) for p in outermost if all(map(str.isidentifier, p.parts)))
     )

@@ -45,7 +45,7 @@ def pin(source: Source, ffi: str, recipe_folder: Path, index: Index) -> dict[str
 def unpack(job: Job, folder: Path, destination: Path, index: Index) -> None:
     """Make `destination` the job's tree, unpatched. `folder` is as in `Plan.folders`."""
     if job.checkout:
-        checkouts.copy(folder, destination)
+        checkouts.copy(folder, checkouts.files(folder), destination)
         if checkouts.digest(destination) != job.checkout:
             raise UsageError(f"{folder} has changed since the build began", "run it again")
         return

@@ -10,8 +10,8 @@ from tvmbuild.dists import unpacking
 from tvmbuild.rebuild.recipes.plans import LockedTarget, Plan
 from tvmbuild.rebuild.steps import deploy_archive
 from tvmbuild.rebuild.toolchain.prefixes import Toolchain
+from tvmbuild.running.children import Outcome
 from tvmbuild.verify import installed, wheel_sets
-from tvmbuild.verify.running import Outcome
 
 # Stricter than the audit's default: in a wheel that we built, a warning is ours to fix.
 FAIL_ON = Severity.WARNING
@@ -39,11 +39,9 @@ def run_wheel(wheel: Path, ffi: Path, project: Path, toolchain: Toolchain) -> tu
     """Install a stored wheel beside `ffi`, import it and run its tests. A pass is remembered."""
     tools = toolchain.verify_tools
     if tools.target.macos:
-        scenario, reason = (
-            f"{wheel_sets.read(wheel).name}-imports",
-            "run `tvmbuild verify` on a Mac",
-        )
-        return (Outcome(scenario, "macOS", "skipped", 0, reason),)
+        built, reason = wheel_sets.read(wheel), "run `tvmbuild verify` on a Mac"
+        names = [f"{built.name}-imports", *([built.test_name] if built.test else [])]
+        return tuple(Outcome(name, "macOS", "skipped", 0, reason) for name in names)
     mark = wheel.with_name(documents.digest("passed", ffi.name, toolchain.target))
     if mark.exists():
         return ()

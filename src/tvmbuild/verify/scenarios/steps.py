@@ -17,10 +17,18 @@ for argument in sys.argv[1:]:
     step, _, settings = argument.partition("=")
     print(step)
     if step.startswith("import:"):
-        importlib.import_module(step.removeprefix("import:"))
+        try:
+            importlib.import_module(step.removeprefix("import:"))
+        except SystemExit as ending:
+            if ending.code == 77:  # That status would mean that the scenario is skipped.
+                raise RuntimeError("the import exits with status 77") from ending
+            raise
         continue
     if step.startswith("load:"):
         step, settings = "ffi.load", json.dumps({"distribution": step.removeprefix("load:")})
     project, name = step.split(".")
     functions = runpy.run_path(str(Path(__file__).with_name(f"{project}_steps.py")))
     functions[name](**json.loads(settings or "{}"))
+
+# A module that exits as it is imported must not pass for one that works.
+print("all steps are done")

@@ -1,4 +1,4 @@
-"""Runs inside the throwaway environment of `repair --check`, with only the standard library.
+"""Import modules and load libraries, going on past any that raises an exception.
 
 It takes a file of steps and the index of the first to run, and prints how each one ends.
 """

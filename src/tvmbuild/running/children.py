@@ -1,17 +1,15 @@
-"""Run one scenario in a child process, and say how it ended."""
+"""Run Python in a child process with a time limit, and say how it ended."""
 
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from tvmbuild import processes, storage
-from tvmbuild.verify.selection import PROGRAMS, Scenario
 
 TIMEOUT = 300.0
 
@@ -36,6 +34,8 @@ class Outcome:
     reason: str | None = None
     signal: str | None = None
     last_lines: tuple[str, ...] = ()
+    remedy: str | None = None
+    """For a scenario that was skipped through no lack of this machine's, how to make it run."""
 
 
 @contextmanager
@@ -47,17 +47,27 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run(scenario: Scenario, python: Path, environment: str, timeout: float = TIMEOUT) -> Outcome:
+def run_python(
+    python: Path,
+    arguments: Sequence[str],
+    timeout: float | None = TIMEOUT,
+    *,
+    variables: Mapping[str, str] = {},
+    on_line: Callable[[str], None] | None = None,
+) -> processes.Exit:
+    """Run an environment's Python, with a new scratch folder as its home and working folder.
+
+    `arguments` is a program with its arguments, or `-c` and a statement.
+    """
     # -I keeps the user's PYTHONPATH and site-packages out; faulthandler names the Python line.
-    program = [python, "-I", "-u", "-X", "faulthandler", PROGRAMS / scenario.program]
-    command = [*map(str, program), *scenario.arguments]
-    with tempfile.TemporaryDirectory() as home:
-        env = environment_of(python, home)
-        child = partial(processes.run, command, env=env, cwd=Path(home), timeout=timeout)
-        return timed(scenario.name, environment, child)
+    command = [str(python), "-I", "-u", "-X", "faulthandler", *arguments]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        env = environment_of(python, Path(home)) | dict(variables)
+        return processes.run(command, env=env, cwd=Path(home), timeout=timeout, on_line=on_line)
 
 
 def timed(name: str, environment: str, child: Callable[[], processes.Exit]) -> Outcome:
+    """Call `child`, and return its ending as the outcome of the scenario `name`."""
     started = time.monotonic()
     done = child()
     seconds = time.monotonic() - started
@@ -84,11 +94,12 @@ def _excerpt(lines: tuple[str, ...]) -> tuple[str, ...]:
     return lines[-_LAST_LINES:]
 
 
-def environment_of(python: Path, home: str) -> dict[str, str]:
+def environment_of(python: Path, home: Path) -> dict[str, str]:
+    """Return a child's whole environment, which names none of the user's folders but PATH."""
     return {
         "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)]),
         **{name: os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ},
-        "HOME": home,
-        "TMPDIR": home,
+        "HOME": str(home),
+        "TMPDIR": str(home),
         **SETTINGS,
     }

@@ -1,0 +1,1 @@
+"""Programs that run inside the environment under test, with only the standard library."""
