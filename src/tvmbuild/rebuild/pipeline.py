@@ -20,10 +20,19 @@ from tvmbuild.rebuild.progress import Progress
 from tvmbuild.rebuild.recipes import sources
 from tvmbuild.rebuild.recipes.catalog import host_target
 from tvmbuild.rebuild.recipes.plans import Job, LockedTarget, Plan
-from tvmbuild.rebuild.steps import backend, deploy_archive, finalize, gate, platform_repair, sbom
+from tvmbuild.rebuild.steps import (
+    backend,
+    deploy_archive,
+    finalize,
+    gate,
+    platform_repair,
+    prepare,
+    sbom,
+    untracked,
+)
 from tvmbuild.rebuild.steps.workspace import Options, Workspace
 from tvmbuild.rebuild.toolchain import build_servers, prefixes
-from tvmbuild.verify.running import Outcome
+from tvmbuild.running.children import Outcome
 
 
 @dataclass(frozen=True)
@@ -136,6 +145,7 @@ def _files(
             files = [finalize.finish(raw, plan, job, workspace, Path(scratch), progress)]
             if job.recipe.deploy:
                 files.append(deploy_archive.pack(files[0], job, workspace, progress))
+            untracked.remove_ignored(prepare.untracked_files(plan, job), workspace.source)
             return _store(files, entry), False
 
 

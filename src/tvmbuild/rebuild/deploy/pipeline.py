@@ -19,7 +19,14 @@ from tvmbuild.rebuild.pipeline import Built
 from tvmbuild.rebuild.progress import Progress
 from tvmbuild.rebuild.recipes import sources
 from tvmbuild.rebuild.recipes.plans import Plan
-from tvmbuild.rebuild.steps import backend, backend_settings, deploy_archive, gate, prepare
+from tvmbuild.rebuild.steps import (
+    backend,
+    backend_settings,
+    deploy_archive,
+    gate,
+    prepare,
+    untracked,
+)
 from tvmbuild.rebuild.steps.runner import Step
 from tvmbuild.rebuild.steps.workspace import Options, Workspace
 from tvmbuild.rebuild.toolchain import prefixes
@@ -92,3 +99,4 @@ def _compile(plan: DeployPlan, tree: Path, workspace: Workspace, progress: Progr
     for arguments in (configure, make):
         step.run(["cmake", *arguments], environment, workspace.root)
     deploy_archive.install(tree, job, workspace, step)
+    untracked.remove_ignored(prepare.untracked_files(jobs, job), workspace.source)

@@ -29,9 +29,14 @@ def cache_key(plan: Plan, job: Job, workspace: Workspace) -> str:
     """Return a digest of all that the back end is given: locks, patches, files and environment."""
     neutral = replace(workspace, options=Options(jobs=1))
     locked = (job, plan.jobs[0], plan.target, sources.PATCH_OPTIONS)
+    left_out = prepare.untracked_files(plan, job).fingerprint()
     files = prepare.generated_files(job, workspace)
     return documents.digest(
-        locked, files, neutral.environment(job), backend_settings.config_settings(job, neutral)
+        locked,
+        left_out,
+        files,
+        neutral.environment(job),
+        backend_settings.config_settings(job, neutral),
     )
 
 

@@ -16,6 +16,7 @@ from tvmbuild.rebuild.recipes.plans import Job, Plan
 from tvmbuild.rebuild.steps import (
     backend_settings,
     linux_twin,
+    untracked,
     vendored_ffi,
     version_scripts,
     wrappers,
@@ -91,6 +92,12 @@ def _prepare_source(
         added.parent.mkdir(parents=True, exist_ok=True)
         added.write_text(file.text, encoding="utf-8")
         step.note(f"added {file.name}")
+    untracked.tell_back_ends(untracked_files(plan, job), workspace.source)
+
+
+def untracked_files(plan: Plan, job: Job) -> untracked.Untracked:
+    """Return what git leaves out of the user's tree, if the job builds one."""
+    return untracked.of(plan.folders[job.name]) if job.checkout else untracked.Untracked()
 
 
 def _prepare_environment(
