@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tvmbuild.abi.tvm_ffi.verdicts import Reason
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, Frame
+from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, StackFrame
 from tvmbuild.diagnose.environments import Environment, Suspect
 from tvmbuild.diagnose.signatures import Match
 from tvmbuild.diagnose.watch.link_maps import LoaderState
@@ -147,7 +147,7 @@ class Explainer:
         if module := match.values.get("module"):
             return {*environment.installers(module)}
         if file := match.values.get("file"):
-            return {*environment.owners(Frame("", file))}
+            return {*environment.owners(StackFrame("", file))}
         frames = (*(f for f in self.crash.own_frames if f.file), *self.crash.python_stack)
         owners = {p for frame in frames if _is_installed(frame) for p in environment.owners(frame)}
         owners -= {environment.ffi}
@@ -156,13 +156,13 @@ class Explainer:
         return owners or None
 
     @cached_property
-    def _crash_site(self) -> Frame | None:
+    def _crash_site(self) -> StackFrame | None:
         native = (frame for frame in self.crash.own_frames if frame.function != NULL)
         python = (f for f in self.crash.python_stack if not _STANDARD_LIBRARY.search(f.file))
         return next(native, None) or next(python, None)
 
 
-def _is_installed(frame: Frame) -> bool:
+def _is_installed(frame: StackFrame) -> bool:
     """Return False for a C or C++ source file, by which no package can be told."""
     return not re.search(r"\.(c|cc|cpp|h|hpp|S)$", frame.file)
 

@@ -21,7 +21,7 @@ _SYSTEM_FUNCTION = re.compile(
 )
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     function: str
     """Demangled. Empty where it is not known."""
     file: str = ""
@@ -53,15 +53,15 @@ class Crash:
     """The last line of a Python traceback, from the exception's name on."""
     messages: tuple[str, ...] = ()
     """The lines that may report an error, without those that are only warnings."""
-    stack: tuple[Frame, ...] = ()
+    stack: tuple[StackFrame, ...] = ()
     """The native frames of the thread that took the signal, the innermost first."""
-    python_stack: tuple[Frame, ...] = ()
+    python_stack: tuple[StackFrame, ...] = ()
     """The innermost first."""
     caught: frozenset[str] = frozenset()
     """The messages that report a failed import, and do not end a traceback."""
 
     @property
-    def own_frames(self) -> list[Frame]:
+    def own_frames(self) -> list[StackFrame]:
         """The native frames that are known and are not the system's, the innermost first."""
         return [frame for frame in self.stack if any(frame) and not frame.is_system]
 

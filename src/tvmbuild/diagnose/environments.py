@@ -13,7 +13,7 @@ from tvmbuild.audit import run as audit_run
 from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.rules import ffi
 from tvmbuild.binary.mangling import owner
-from tvmbuild.diagnose.crashes import Frame, in_site
+from tvmbuild.diagnose.crashes import StackFrame, in_site
 from tvmbuild.dists.distribution import installed_path
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
 from tvmbuild.linking.graph import LinkGraph
@@ -73,7 +73,7 @@ class Environment:
         """Return the library at a path of this machine."""
         return self._by_real_path.get(os.path.realpath(path)) if "\0" not in path else None
 
-    def owners(self, frame: Frame) -> list[Package]:
+    def owners(self, frame: StackFrame) -> list[Package]:
         """Return the packages whose code a frame may be. A log can come from another machine."""
         if node := self.library_at(frame.file):
             return [node.package]

@@ -10,7 +10,7 @@ from tvmbuild.audit import fixes
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.binary import Symbol
 from tvmbuild.binary.mangling import demangle, owner
-from tvmbuild.diagnose.crashes import Crash, Frame, in_site
+from tvmbuild.diagnose.crashes import Crash, StackFrame, in_site
 from tvmbuild.diagnose.environments import Environment
 from tvmbuild.diagnose.signatures import Match
 from tvmbuild.diagnose.watch.link_maps import LoaderState
@@ -30,7 +30,7 @@ def causes(
     calls = {(caller.file, called.file, called.function) for called, caller in pairwise(frames)}
     exports = cache(_exports)
     for (user, winner), names in trace.bindings.items():
-        if Frame("", winner).is_system or all(frame.file != user for frame in frames):
+        if StackFrame("", winner).is_system or all(frame.file != user for frame in frames):
             continue
         if not families and all(call[:2] != (user, winner) for call in calls):
             continue

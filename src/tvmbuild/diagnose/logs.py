@@ -12,7 +12,7 @@ import msgspec
 
 from tvmbuild import documents
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, Frame
+from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, StackFrame
 from tvmbuild.errors import InputError
 
 MAX_SIZE = 64 << 20
@@ -119,7 +119,7 @@ def has_unreadable_part(text: str) -> bool:
 def parse(text: str) -> Crash:
     if report := _apple_report(text):
         return report
-    reader = _Reader()
+    reader = _LogReader()
     for line in _as_printed(text).splitlines():
         # A pattern's time can grow with the square of a line's length, so long ones go in pieces.
         for start in range(0, max(len(line) - _OVERLAP, 1), _LONGEST_LINE - _OVERLAP):
@@ -150,11 +150,11 @@ def _as_printed(text: str) -> str:
 @dataclass
 class _Stack:
     crashed: bool = True
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[StackFrame] = field(default_factory=list)
 
 
 @dataclass
-class _Reader:
+class _LogReader:
     signal: str | None = None
     exception: str | None = None
     messages: dict[str, int] = field(default_factory=dict)
@@ -168,7 +168,7 @@ class _Reader:
     """Where the latest traceback begins, with those that it is chained to."""
     is_chained: bool = False
     stacks: list[_Stack] = field(default_factory=lambda: [_Stack()])
-    python: list[Frame] = field(default_factory=list)
+    python: list[StackFrame] = field(default_factory=list)
     section: str = ""
     """What the `File` lines are: a `traceback`, TVM's `native` frames, faulthandler's `dumped`
     thread, or, under `skipped`, its other threads."""
@@ -194,9 +194,9 @@ class _Reader:
     def _file_line(self, function: str, file: str) -> None:
         if self.section == "native":
             function = "" if function.startswith("0x") else demangle(function)
-            self._add(Frame(function, "" if file == "<unknown>" else file))
+            self._add(StackFrame(function, "" if file == "<unknown>" else file))
         elif self.section != "dumped" or self.is_dumping:
-            self.python.append(Frame(function, file))
+            self.python.append(StackFrame(function, file))
 
     def _native(self, line: str) -> bool:
         found = next(filter(None, (pattern.search(line) for pattern in _NATIVE)), None)
@@ -214,7 +214,7 @@ class _Reader:
         if re.fullmatch(r"0x0+", parts.get("address", "")):
             function, file = NULL, ""
         self._add(
-            Frame(
+            StackFrame(
                 ""
                 if function.startswith(("??", "0x")) and function != NULL
                 else demangle(function),
@@ -223,7 +223,7 @@ class _Reader:
         )
         return True
 
-    def _add(self, frame: Frame) -> None:
+    def _add(self, frame: StackFrame) -> None:
         self.stacks[-1].frames.append(frame)
 
     def _other(self, line: str) -> None:
@@ -241,7 +241,7 @@ class _Reader:
                 is_other = thread["other"] or thread["gdb"] not in (None, self.thread)
                 self.stacks.append(_Stack(crashed=not is_other))
         elif ".py:" in line and not _WARNING.search(line) and (found := _OTHER_PYTHON.search(line)):
-            self.python.append(Frame(found["function"] or "<module>", found["file"]))
+            self.python.append(StackFrame(found["function"] or "<module>", found["file"]))
         is_last_line = self.section == "traceback" and line[self.column :][:1].isalpha()
         if is_last_line and (raised := _ANY_EXCEPTION.match(line, self.column)):
             self.section, self.exception = "", raised[0]
@@ -272,7 +272,7 @@ def _gdb_frame(text: str) -> tuple[str, str]:
     return function, re.sub(r":\d+$", "", place) if call else ""
 
 
-def _below_handler(frames: list[Frame]) -> Iterable[Frame]:
+def _below_handler(frames: list[StackFrame]) -> Iterable[StackFrame]:
     """Return the frames that were running when the signal came, without those of its handler."""
     marks = (
         i for i, f in enumerate(frames) if f.function in ("<signal handler called>", "_sigtramp")
@@ -312,11 +312,11 @@ def _apple_report(text: str) -> Crash | None:
         return None
     paths = dict(enumerate(image.path for image in report.used_images))
 
-    def frames() -> Iterator[Frame]:
+    def frames() -> Iterator[StackFrame]:
         for frame in (f for thread in report.threads if thread.triggered for f in thread.frames):
             path = paths.get(frame.image_index, "")
             is_null = not (path or frame.image_offset)
-            yield Frame(NULL if is_null else demangle(frame.symbol[:_LONGEST_LINE]), path)
+            yield StackFrame(NULL if is_null else demangle(frame.symbol[:_LONGEST_LINE]), path)
 
     messages = tuple(line[:_LONGEST_LINE] for lines in report.asi.values() for line in lines)
     stack = tuple(_below_handler([*frames()]))

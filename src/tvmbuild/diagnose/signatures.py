@@ -14,7 +14,7 @@ from tvmbuild.abi.tvm_ffi.advisories import Advisory, Symptom, advisories
 from tvmbuild.audit import fixes
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.diagnose.crashes import NULL, Crash, Frame, in_site, top_folder
+from tvmbuild.diagnose.crashes import NULL, Crash, StackFrame, in_site, top_folder
 from tvmbuild.documents import Table
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 
@@ -86,7 +86,7 @@ def finding(match: Match, crash: Crash) -> Finding:
         key: demangle(value) if key == "name" else in_site(value) or value
         for key, value in match.values.items()
     }
-    artifact = _package(Frame("", file)) if file else _culprit(signature, crash)
+    artifact = _package(StackFrame("", file)) if file else _culprit(signature, crash)
     advisory = advisories().get(match.name)
     return Finding(
         signature.rules[0],
@@ -101,7 +101,7 @@ def finding(match: Match, crash: Crash) -> Finding:
     )
 
 
-def _innermost(patterns: Sequence[str], frames: Sequence[Frame]) -> Frame | None:
+def _innermost(patterns: Sequence[str], frames: Sequence[StackFrame]) -> StackFrame | None:
     """Return the frame that fits the first pattern, if frames further out fit the others."""
     for index, frame in enumerate(frames[:_INNERMOST]):
         outer = iter(frames[index:])
@@ -126,13 +126,13 @@ def _culprit(signature: Signature, crash: Crash) -> str:
     return next(named, None) or (has_jumped and native[0].file_name) or UNKNOWN
 
 
-def _is_library(frame: Frame) -> bool:
+def _is_library(frame: StackFrame) -> bool:
     return (
         bool(re.search(r"\.(so|dylib)\b", frame.file_name)) and "python" not in frame.file_name[:9]
     )
 
 
-def _package(frame: Frame) -> str:
+def _package(frame: StackFrame) -> str:
     return top_folder(frame.file) or frame.file_name
 
 

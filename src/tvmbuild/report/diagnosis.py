@@ -7,7 +7,7 @@ from typing import TextIO
 
 from tvmbuild import __version__
 from tvmbuild.audit.findings import Finding, counted
-from tvmbuild.diagnose.crashes import Frame, in_site
+from tvmbuild.diagnose.crashes import StackFrame, in_site
 from tvmbuild.diagnose.diagnosis import Diagnosis
 from tvmbuild.diagnose.signatures import UNKNOWN
 from tvmbuild.report import json, markdown, text
@@ -121,7 +121,7 @@ def _stack(diagnosis: Diagnosis, verbose: bool) -> Iterator[Line]:
     return ([(f"  {line}", "dim")] for line in shown)
 
 
-def _frame(frame: Frame, verbose: bool) -> str:
+def _frame(frame: StackFrame, verbose: bool) -> str:
     place = in_site(frame.file) or frame.file_name
     return f"{(frame.function if verbose else frame.name) or '?'}{f' in {place}' if place else ''}"
 
