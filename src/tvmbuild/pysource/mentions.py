@@ -12,6 +12,7 @@ from tvmbuild.pysource.loaders import PROVIDERS, WORDS
 
 # Every loader's name holds one of these. Each costs one pass over all the source.
 _STEMS = (b"DLL", b"dll", b"dlopen", b"RTLD_", b"Library", b"load_lib", b"load_module")
+_IN_WORD = re.compile(rb"\w")
 _WORD_END = re.compile(rb"\w*")
 _WORD_START = re.compile(rb"\w{0,40}\Z")
 _QUOTES = re.compile(rb"\"\"\"|'''")
@@ -64,6 +65,16 @@ def _words_with(text: bytes, stem: bytes, wanted: Collection[str]) -> Iterator[t
         if word in wanted and not _is_prose(before, start[0]) and not strings.cover(position):
             yield word, end.end()
         position = max(end.end(), position + 1)
+
+
+def occurrences(text: bytes, word: bytes) -> Iterator[int]:
+    """Yield the positions of a whole identifier, in comments and strings too."""
+    position = 0
+    while (position := find(text, word, position)) >= 0:
+        end = position + len(word)
+        if not _IN_WORD.match(text, end) and not (position and _IN_WORD.match(text, position - 1)):
+            yield position
+        position += 1
 
 
 def uses_word(text: bytes, word: bytes) -> bool:

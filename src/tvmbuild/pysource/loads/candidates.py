@@ -14,10 +14,12 @@ from stringzilla import contains
 
 from tvmbuild.pysource.index import SourceIndex
 from tvmbuild.pysource.loaders import LOADERS, PROVIDERS, WORDS
-from tvmbuild.pysource.loads.evaluator.process import Process
-from tvmbuild.pysource.loads.layout import Layout
-from tvmbuild.pysource.loads.machine import Budget, Program
+from tvmbuild.pysource.loads.context import Budget
+from tvmbuild.pysource.loads.entry_points import EntryPoints
+from tvmbuild.pysource.loads.evaluator import Evaluator
+from tvmbuild.pysource.loads.layout import SiteLayout, by_depth
 from tvmbuild.pysource.loads.outline import Definition
+from tvmbuild.pysource.loads.program import Program
 from tvmbuild.pysource.loads.values import (
     Bound,
     Class,
@@ -58,36 +60,36 @@ _CALLER_BYTES = {Interest.PATH: 100_000, Interest.TIME: 100_000, Interest.SCOPE:
 
 
 class Candidates:
-    def __init__(self, layout: Layout, index: SourceIndex) -> None:
+    def __init__(self, layout: SiteLayout, index: SourceIndex) -> None:
         self.layout = layout
         self.program = Program(layout, set(WORDS))
         self.wrappers: dict[tuple[str, Definition], None] = {}
         """The functions that load, with their modules. Each comes before those that call it."""
-        self._texts = {key: layout.text(member) for key, member in layout.modules.items()}
         self._pending: deque[tuple[str, str, Interest, int]] = deque()
         self._asked: dict[tuple[str, str], Interest] = {}
         self._tried: set[tuple[str, Definition]] = set()
         self._exported: set[tuple[str, str]] = set()
-        self._neighbours: dict[tuple[str, Interest], list[str]] = {}
         self._bytes = dict(_CALLER_BYTES)
         self._choosing_scope: set[str] = set()
         """The modules that pass a mode to a loader, as far as their text tells."""
-        self._trial = Process(self.program, _TRIALS)
-        self._trial.follows_imports = False
+        evaluator = Evaluator(self.program, _TRIALS)
+        evaluator.importer.follows = "none"
+        self._trial, self._recorder = EntryPoints(evaluator), evaluator.recorder
         self.program.run_everything = index.is_evaluated_whole
         # A project's own loaders are read from its source, and not from loaders.toml.
         words = {w for w, tops in PROVIDERS.items() if not all(map(self._is_own, tops))}
-        for key, text in self._texts.items():
-            for word in index.loader_words.get(layout.modules[key], ()):
+        for key, member in layout.modules.items():
+            for word in index.loader_words.get(member, ()):
                 if word not in PROVIDERS or word in words:
                     self.program.loading_modules.add(key)
                     self._ask(key, word, Interest.SCOPE, 0)
-                    self._choosing_scope.update([key] if _PASSES_MODE.search(text) else ())
+            if key in self.program.loading_modules and _PASSES_MODE.search(layout.text(member)):
+                self._choosing_scope.add(key)
         while self._pending:
             self._follow(*self._pending.popleft())
         for key in self._choosing_scope:
             while key in layout.modules or key in layout.module_folders:
-                if len(self._texts.get(key, b"")) <= _SMALL_MODULE:
+                if len(layout.source(key)) <= _SMALL_MODULE:
                     self.program.preparing.add(key)
                 key = key.rpartition("/")[0]
 
@@ -106,7 +108,7 @@ class Candidates:
             is_near = interest or hops < _HOPS[interest]
             for definition in outline.functions_that_mention(statement, word) if is_near else ():
                 is_new = (key, definition) not in self._tried
-                if is_new and word in self.program.words(definition.node):
+                if is_new and word in self.program.names(definition.node).words:
                     self._tried.add((key, definition))
                     self._follow_function(key, definition, word, interest, hops)
             names = statement.names
@@ -133,7 +135,7 @@ class Candidates:
 
     def _try(self, key: str, definition: Definition) -> Interest:
         """Call a function with unknown arguments, and return how much its callers matter."""
-        trial, recorder = self._trial, self._trial.recorder
+        trial, recorder = self._trial, self._recorder
         recorder.loads, recorder.scopes_for_callers = [], set()
         result = trial.try_function(key, definition, use_defaults=False)
         scopes = recorder.scopes_for_callers | {load.scope for load in recorder.loads}
@@ -184,35 +186,41 @@ class Candidates:
             return
         self._exported.add((key, name))
         package = key.rpartition("/")[0]
-        if b".%s import *" % posixpath.basename(key).encode() in self._texts.get(package, b""):
+        if b".%s import *" % posixpath.basename(key).encode() in self.layout.source(package):
             self._mark(package, name, interest, hops)
         for other in self._users(key, name, interest):
             if other not in self.program.loading_modules:
-                if len(self._texts[other]) > self._bytes[interest]:
+                if len(self.layout.source(other)) > self._bytes[interest]:
                     continue
-                self._bytes[interest] -= len(self._texts[other])
+                self._bytes[interest] -= len(self.layout.source(other))
                 self.program.loading_modules.add(other)
             self._ask(other, name, interest, hops + 1)
 
     def _users(self, key: str, name: str, interest: Interest) -> list[str]:
         """Return the other modules that name both a function and its module, shallowest first."""
-        word = name.encode()
-        if (key, interest) not in self._neighbours:
-            stem, package = posixpath.basename(key).encode(), self.layout.package_of(key)
-            among = self._with_paths if interest == Interest.PATH else self._texts
-            near = [k for k in among if k.startswith(package) and self._is_beside(k, package)]
-            far = [k for k in among if contains(self._texts[k], stem)]
-            order = sorted({*near, *far} - {key}, key=lambda other: (other.count("/"), other))
-            self._neighbours[key, interest] = order
-        return [k for k in self._neighbours[key, interest] if uses_word(self._texts[k], word)]
+        word, package = name.encode(), self.layout.package_of(key)
+        stem = posixpath.basename(key).encode()
+        found = []
+        for other in self._with_paths if interest == Interest.PATH else self.layout.modules:
+            text = self._texts[other]
+            if other != key and contains(text, word):
+                is_beside = self.layout.package_of(other) == package and b"from ." in text
+                if (is_beside or contains(text, stem)) and uses_word(text, word):
+                    found.append(other)
+        return sorted(found, key=by_depth)
 
-    def _is_beside(self, key: str, package: str) -> bool:
-        return self.layout.package_of(key) == package and b"from ." in self._texts[key]
+    @cached_property
+    def _texts(self) -> dict[str, bytes]:
+        return {key: self.layout.text(member) for key, member in self.layout.modules.items()}
 
     @cached_property
     def _with_paths(self) -> list[str]:
         """The modules that may know where one of the distribution's libraries is."""
-        suffix = {"elf": b".so", "macho": b".dylib", "pe": b".dll"}[self.layout.tree.system]
-        names_file = re.compile(rb"%s[\"'.*]" % re.escape(suffix))
+        suffix = {"elf": ".so", "macho": ".dylib", "pe": ".dll"}[self.layout.tree.system]
+        endings = [suffix + after for after in "\"'.*"]
         tops = set(self.layout.top_level)
-        return [key for key, text in self._texts.items() if key in tops or names_file.search(text)]
+        return [
+            key
+            for key, text in self._texts.items()
+            if key in tops or (contains(text, suffix) and any(contains(text, e) for e in endings))
+        ]

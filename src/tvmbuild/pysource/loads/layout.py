@@ -27,11 +27,16 @@ def installed_path(member: str) -> str:
 
 
 def normal(path: str) -> str:
-    """Return the one spelling of a path under which `Layout` knows it."""
+    """Return the one spelling of a path under which `SiteLayout` knows it."""
     return posixpath.normpath(path.replace(RESOLVED_PREFIX, PREFIX).replace("\\", "/"))
 
 
-class Layout:
+def by_depth(key: str) -> tuple[int, str]:
+    """Return the sort key that puts the shallowest modules first."""
+    return key.count("/"), key
+
+
+class SiteLayout:
     """A module is known by its key: its installed path without a suffix or `/__init__`."""
 
     def __init__(self, tree: Tree) -> None:
@@ -62,6 +67,10 @@ class Layout:
             text = b"" if member in self.extensions else self.tree.sources[member]
             self._texts[member] = plain_text(text)
         return self._texts[member]
+
+    def source(self, key: str) -> bytes:
+        """Return the source of a module, or nothing if the key names none."""
+        return self.text(self.modules[key]) if key in self.modules else b""
 
     @cached_property
     def folders(self) -> dict[str, set[str]]:
@@ -99,17 +108,18 @@ class Layout:
         """The outermost modules and packages, looking through namespace packages."""
         found = []
         for key in self.modules:
-            parts = key.removeprefix(f"{SITE}/").split("/")
-            above = ("/".join((SITE, *parts[:depth])) for depth in range(1, len(parts)))
-            if all(map(str.isidentifier, parts)) and self.packages.isdisjoint(above):
+            above = key.rpartition("/")[0]
+            while len(above) > len(SITE) and above not in self.packages:
+                above = above.rpartition("/")[0]
+            if above == SITE and all(map(str.isidentifier, key[len(SITE) + 1 :].split("/"))):
                 found.append(key)
-        return sorted(found, key=lambda key: (key.count("/"), key))
+        return sorted(found, key=by_depth)
 
     @cached_property
     def _vendored(self) -> dict[str, str]:
         """Packages that lie in a plain folder of a package that edits `sys.path`, by name."""
         found: dict[str, str] = {}
-        for key in sorted(self.packages, key=lambda key: (key.count("/"), key)):
+        for key in sorted(self.packages, key=by_depth):
             folder, _, name = key.rpartition("/")
             if folder != SITE and folder not in self.packages:
                 found.setdefault(name, key)
@@ -141,6 +151,13 @@ class Layout:
         """Return the dotted name under which a module is imported."""
         root = self._outermost_package(key).rpartition("/")[0] or SITE
         return key.removeprefix(f"{root}/").replace("/", ".")
+
+    def with_parents(self, key: str) -> list[str]:
+        """Return the keys that importing a module imports: its packages, and then its own."""
+        keys = [key]
+        while (key := key.rpartition("/")[0]) in self.packages:
+            keys.append(key)
+        return keys[::-1]
 
     def package_of(self, key: str, level: int = 1) -> str:
         """Return the key that a relative import with so many dots starts from."""

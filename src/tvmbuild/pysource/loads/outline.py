@@ -2,17 +2,17 @@
 
 import ast
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-from tvmbuild.pysource.loads.survey import Names, survey
-from tvmbuild.pysource.mentions import LongStrings
+from tvmbuild.pysource.loads.names import Names, names_in
+from tvmbuild.pysource.mentions import LongStrings, occurrences
 from tvmbuild.pysource.parsing import parse
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
-_WORD = re.compile(rb"[A-Za-z_]\w*")
 _UNINDENTED = re.compile(rb"\n(?=[^\s#)\]}])(?:(@)|(?:def|class|async def) +(\w+)\b)?")
 
 
@@ -24,6 +24,12 @@ class Statement:
     names: Names
     """They leave out the bodies of functions. Until it is parsed, only `binds` is filled in."""
     node: ast.stmt | None = None
+
+    @property
+    def changes_process(self) -> bool:
+        """Whether it may change `os.environ`, `sys.path` or the working directory."""
+        names = self.names
+        return "environ" in names.changes or "path" in names.changes or "chdir" in names.words
 
 
 @dataclass(frozen=True)
@@ -50,23 +56,30 @@ def _definition_spans(text: bytes) -> Iterator[tuple[int, int, str]]:
         name = (match[2] or b"").decode()
 
 
+def _first_line(node: ast.stmt) -> int:
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return decorators[0].lineno if decorators else node.lineno
+
+
 def _statement(node: ast.stmt) -> Statement:
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    return Statement(first, node.end_lineno or first, survey(node, into_functions=False), node)
+    first = _first_line(node)
+    return Statement(first, node.end_lineno or first, names_in(node, into_functions=False), node)
 
 
 class Outline:
     def __init__(self, text: bytes) -> None:
+        self._text = text
         self._lines = text.split(b"\n")
         self.unreadable: list[tuple[int, bytes]] = []
         """The first line and the text of each part that could not be parsed."""
         self.statements = self._split(text)
         self._functions = {n: s for s in self.statements for n in s.names.binds if not s.node}
         self._changes: dict[str, set[str]] = {}
-        self._definitions: dict[Statement, dict[bytes, list[Definition]]] = {}
+        self._lines_by_word: dict[str, list[int]] = {}
         self.writers: dict[str, list[int]] = defaultdict(list)
         """The indexes of the statements that may bind or change each name."""
         self.readers: dict[str, list[int]] = defaultdict(list)
+        """The indexes of the statements that read each name, and bind or change some name."""
         for index, statement in enumerate(self.statements):
             names = statement.names
             if isinstance(statement.node, Def):
@@ -75,8 +88,9 @@ class Outline:
                 names.changes |= self._changed_by(callee, depth=2)
             for name in names.binds | names.changes:
                 self.writers[name].append(index)
-            for name in names.words:
-                self.readers[name].append(index)
+            if names.binds or names.changes:
+                for name in names.words:
+                    self.readers[name].append(index)
 
     def _split(self, text: bytes) -> list[Statement]:
         later, rest = [], list(self._lines)
@@ -105,50 +119,66 @@ class Outline:
                 if not padding:
                     ast.increment_lineno(tree, statement.first - 1)
                 statement.node = tree.body[0]
-                statement.names.words = survey(tree.body[0], into_functions=False).words
+                statement.names.words = names_in(tree.body[0], into_functions=False).words
             else:
                 self.unreadable.append((statement.first, text))
                 statement.last = 0
         return statement.node
+
+    def has_effects(self, statement: Statement) -> bool:
+        """Return whether a statement is there for more than the names that it binds."""
+        if statement.names.changes or self._lines[statement.first - 1].startswith(b"@"):
+            return True
+        if isinstance(statement.node, ast.Expr):
+            return not isinstance(statement.node.value, ast.Constant)
+        return isinstance(statement.node, ast.For)
 
     def _changed_by(self, function: str, depth: int) -> set[str]:
         """Return the variables that a call of one of the module's functions may change."""
         if function not in self._changes and function in self._functions:
             self._changes[function] = set()
             if isinstance(node := self.node(self._functions[function]), Def):
-                body = survey(node, into_functions=True)
+                body = names_in(node, into_functions=True)
                 deeper = (self._changed_by(name, depth - 1) for name in body.calls if depth)
                 self._changes[function] = body.changes.union(*deeper)
         return self._changes.get(function, set())
 
-    @cached_property
-    def _mentions(self) -> dict[bytes, list[Statement]]:
-        found = defaultdict(list)
-        for statement in self.statements:
-            if statement.node and not hasattr(statement.node, "body"):
-                words = {word.encode() for word in statement.names.words}
-            else:
-                words = set(_WORD.findall(self.text(statement.first, statement.last)))
-            for word in words:
-                found[word].append(statement)
-        return found
+    def _lines_with(self, word: str) -> list[int]:
+        """Return the numbers of the lines that hold an identifier, even in a comment."""
+        if word not in self._lines_by_word:
+            found = self._lines_by_word[word] = []
+            line, counted = 1, 0
+            for position in occurrences(self._text, word.encode()):
+                line, counted = line + self._text.count(b"\n", counted, position), position
+                found.append(line)
+        return self._lines_by_word[word]
+
+    def _mentions(self, word: str, first: int, last: int) -> bool:
+        lines = self._lines_with(word)
+        return bisect_left(lines, first) < bisect_right(lines, last)
 
     def statements_that_mention(self, word: str) -> list[Statement]:
-        """Return, parsed, the statements that have the word in their text, even in a comment."""
-        return [found for found in self._mentions.get(word.encode(), ()) if self.node(found)]
+        """Return, parsed, the statements that use a word or have it anywhere in their body."""
+        found = []
+        for statement in self.statements:
+            if statement.node and not hasattr(statement.node, "body"):
+                is_mentioned = word in statement.names.words
+            else:
+                is_mentioned = self._mentions(word, statement.first, statement.last)
+            if is_mentioned and self.node(statement):
+                found.append(statement)
+        return found
 
     def functions_that_mention(self, statement: Statement, word: str) -> list[Definition]:
         """Return the functions and methods of a statement that have the word in their text."""
-        if statement not in self._definitions:
-            found = self._definitions[statement] = defaultdict(list)
-            pending: list[tuple[ast.AST | None, tuple[str, ...]]] = [(statement.node, ())]
-            for node, classes in pending:
-                if isinstance(node, Def):
-                    first = min(part.lineno for part in (node, *node.decorator_list))
-                    for mentioned in set(_WORD.findall(self.text(first, node.end_lineno))):
-                        found[mentioned].append(Definition(node, classes))
-                elif isinstance(node, ast.stmt | ast.excepthandler | ast.match_case):
-                    inside = (*classes, node.name) if isinstance(node, ast.ClassDef) else classes
-                    for part in ("body", "orelse", "handlers", "finalbody", "cases"):
-                        pending += [(child, inside) for child in getattr(node, part, ())]
-        return self._definitions[statement].get(word.encode(), [])
+        found = []
+        pending: list[tuple[Any, tuple[str, ...]]] = [(statement.node, ())]
+        for node, classes in pending:
+            if isinstance(node, Def):
+                if self._mentions(word, _first_line(node), node.end_lineno or node.lineno):
+                    found.append(Definition(node, classes))
+            elif hasattr(node, "body") or isinstance(node, ast.Match):
+                inside = (*classes, node.name) if isinstance(node, ast.ClassDef) else classes
+                for part in ("body", "orelse", "handlers", "finalbody", "cases"):
+                    pending += [(child, inside) for child in getattr(node, part, ())]
+        return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tvmbuild.pysource.loaders import RTLD
 from tvmbuild.pysource.loads.facts import Load, Scope, When
-from tvmbuild.pysource.loads.layout import PREFIX, RESOLVED_PREFIX, Layout, normal
+from tvmbuild.pysource.loads.layout import PREFIX, RESOLVED_PREFIX, SiteLayout, normal
 from tvmbuild.pysource.loads.values import (
     ANYTHING,
     ELSEWHERE,
@@ -44,7 +44,7 @@ class _Targets:
 
 
 class Recorder:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: SiteLayout) -> None:
         self.layout = layout
         self.flags = RTLD[layout.tree.system]
         self.loads: list[Load] = []

@@ -2,17 +2,18 @@
 
 import ast
 import gc
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tvmbuild.pysource.index import index_sources
 from tvmbuild.pysource.loads.candidates import Candidates
-from tvmbuild.pysource.loads.evaluator.process import Process
+from tvmbuild.pysource.loads.context import Budget
+from tvmbuild.pysource.loads.entry_points import EntryPoints
+from tvmbuild.pysource.loads.evaluator import Evaluator
 from tvmbuild.pysource.loads.facts import Load, Tree
-from tvmbuild.pysource.loads.layout import SITE, Layout, installed_path
-from tvmbuild.pysource.loads.machine import Budget, Program
+from tvmbuild.pysource.loads.layout import SITE, SiteLayout, by_depth, installed_path
+from tvmbuild.pysource.loads.program import Program
 from tvmbuild.pysource.loads.recorder import Site
 from tvmbuild.pysource.mentions import loader_mentions
 
@@ -39,7 +40,7 @@ def find_loads(tree: Tree) -> list[Load]:
     index = tree.index or index_sources(tree.sources)
     if not index.may_load:
         return []
-    layout = Layout(tree)
+    layout = SiteLayout(tree)
     candidates = Candidates(layout, index)
     program = candidates.program
     startup = [
@@ -49,39 +50,40 @@ def find_loads(tree: Tree) -> list[Load]:
     ]
     if not (program.loading_modules or program.run_everything or startup):
         return []
-    process = Process(program, _IMPORTS)
-    recorder = process.recorder
+    evaluator = Evaluator(program, _IMPORTS)
+    entry_points = EntryPoints(evaluator)
+    recorder = evaluator.recorder
     recorder.when = "startup"
     for member in startup:
-        process.run_pth(member)
-    process.report_changed_flags()
+        entry_points.run_pth(member)
+    entry_points.report_changed_flags()
 
     recorder.when = "import"
     others = layout.modules if program.run_everything else program.loading_modules
-    loading = sorted(others, key=lambda key: (key.count("/"), key))
+    loading = sorted(others, key=by_depth)
     # A load belongs to the package that makes it, rather than to a sibling that imports that one.
     tops = sorted(layout.top_level, key=lambda top: not _has_any(top, program.loading_modules))
     for key in (*tops, *loading):
-        if key not in process.started and layout.modules[key] not in layout.extensions:
+        if key not in evaluator.importer.started and layout.modules[key] not in layout.extensions:
             recorder.module = layout.name(key)
-            process.import_as_user(key)
-            process.report_changed_flags()
-    _report_unreadable(process)
+            entry_points.import_as_user(key)
+            entry_points.report_changed_flags()
+    _report_unreadable(evaluator)
 
     recorder.when = "later"
-    process.grant(_LATER_CALLS)
+    evaluator.grant(_LATER_CALLS)
     for key, definition in reversed(candidates.wrappers):
-        if definition.node not in process.called:
+        if definition.node not in evaluator.calls.called:
             recorder.module = layout.name(key)
-            process.try_function(key, definition, use_defaults=True)
-    for node, function in list(process.closures.items()):
+            entry_points.try_function(key, definition, use_defaults=True)
+    for node, function in list(evaluator.calls.closures.items()):
         is_nested = isinstance(node, ast.Lambda) or function.frame.function
-        if is_nested and node not in process.called and program.may_load(function):
+        if is_nested and node not in evaluator.calls.called and program.may_load(function):
             recorder.module = layout.name(function.frame.module.key)
-            process.try_closure(function)
+            entry_points.try_closure(function)
     for key in sorted(program.loading_modules):
         recorder.module = layout.name(key)
-        process.try_partials(key)
+        entry_points.try_partials(key)
     first: dict[Load, Load] = {}
     for load in recorder.loads:
         first.setdefault(replace(load, when="import", module="", after=()), load)
@@ -92,33 +94,26 @@ def _has_any(package: str, keys: set[str]) -> bool:
     return any(f"{key}/".startswith(f"{package}/") for key in keys)
 
 
-def _report_unreadable(process: Process) -> None:
-    for key in sorted(process.program.loading_modules):
-        member = process.layout.modules[key]
-        process.recorder.module = process.layout.name(key)
-        for line, text in process.program.outline(member).unreadable:
+def _report_unreadable(evaluator: Evaluator) -> None:
+    for key in sorted(evaluator.program.loading_modules):
+        member = evaluator.layout.modules[key]
+        evaluator.recorder.module = evaluator.layout.name(key)
+        for line, text in evaluator.program.outline(member).unreadable:
             if mentions := loader_mentions(text):
                 first = min(end for _, end in mentions)
                 site = Site(member, line + text.count(b"\n", 0, first))
-                process.recorder.gave_up(site, f"{member} cannot be parsed")
+                evaluator.recorder.gave_up(site, f"{member} cannot be parsed")
 
 
 def imported_packages(sources: Mapping[str, bytes]) -> dict[str, bool]:
-    """Return the outside top-level modules that the code imports, in the order of import.
+    """Return the top-level modules of other distributions that importing this one surely imports.
 
-    Each maps to whether importing the distribution's top-level packages surely imports it, if it is
-    installed. The standard library is left out.
+    They are in the order of import. The standard library is left out.
     """
-    layout = Layout(Tree(sources, (), (), (), "elf"))
+    layout = SiteLayout(Tree(sources, (), (), (), "elf"))
     program = Program(layout, set(), set(layout.top_level) & layout.packages)
-    process = Process(program, _CONDITIONS)
+    evaluator = Evaluator(program, _CONDITIONS)
+    evaluator.importer.follows = "sure"
     for key in layout.top_level:
-        process.import_as_user(key)
-    found = dict(process.recorder.outside)
-    for key, member in layout.modules.items():
-        for line in program.imports(member):
-            top = line.module.partition(".")[0]
-            is_new = not line.level and top not in found and top not in sys.stdlib_module_names
-            if is_new and top.isidentifier() and not layout.find_top(top, key, []):
-                found[top] = False
-    return found
+        EntryPoints(evaluator).import_as_user(key)
+    return {module: True for module, is_sure in evaluator.recorder.outside.items() if is_sure}

@@ -2,6 +2,8 @@
 
 None, booleans, numbers and strings stand for themselves, and bytes are held as strings. A string
 that is only partly known has a hole, a control character, in place of each unknown part.
+
+The hashable classes are never changed. Freezing them would make them slow to build.
 """
 
 import ast
@@ -24,10 +26,13 @@ MAX_TEXT = 1 << 16
 MISSING: Value = type("Missing", (), {})()
 """The value of a name, attribute or key that is not there."""
 
+FINISHED = 1 << 62
+"""The cursor of a module that is not running."""
+
 clock = itertools.count(1)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Unknown:
     why: str
     """Where the value comes from, such as `json.load(...)`."""
@@ -40,14 +45,14 @@ ANY_ARGUMENT = Unknown("an argument", FROM_CALLER)
 """Unlike the other values that come from a caller, this one may be None."""
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Either:
     """One of several values. Make it with `either`."""
 
     options: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Maybe:
     """An item of a sequence that may be absent."""
 
@@ -66,12 +71,12 @@ class DefaultNumber(int):
     """A number that an environment variable can change. Conditions go by it, but a mode cannot."""
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class PathObject:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class External:
     """Something from outside the distribution, by its dotted name."""
 
@@ -133,10 +138,18 @@ class Module(Holder):
         self.member = member
         self.opened = False
         self.done: set[int] = set()
-        self.cursor = 1 << 62
+        self.cursor = FINISHED
         """The index of the running statement. Only those before it have had their turn."""
         self.progress: dict[tuple[bool, str], int] = {}
         """How many of the statements that write (True) or read each name have been run."""
+
+
+@dataclass(unsafe_hash=True, slots=True)
+class ImportedName:
+    """What `from module import name` leaves in a global variable, until the variable is read."""
+
+    module: Module
+    name: str
 
 
 class Frame(Holder):
@@ -152,6 +165,7 @@ class Frame(Holder):
         """Where the `global` and `nonlocal` names live."""
         self.function: Function | None = None
         self.is_class = False
+        self.try_depth = 0
         self.mark = mark
         self.exits: list[Any] = []
         self.returns: list[Value] = []
@@ -200,16 +214,18 @@ def bounded(items: Iterable[Value]) -> tuple[Value, ...]:
 
 
 def options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Either) else (value,)
+    return value.options if type(value) is Either else (value,)
 
 
 def either(values: Iterable[Value]) -> Value:
     """Return the value that stands for any of these, or MISSING if there are none."""
     found: dict[Any, Value] = {}
     for value in values:
-        for option in options(value):
-            key = (option.hole, option.ones) if isinstance(option, Unknown) else option
-            found.setdefault((type(option), key), option)
+        for option in value.options if type(value) is Either else (value,):
+            kind = type(option)
+            found.setdefault(
+                (option.hole, option.ones) if kind is Unknown else (kind, option), option
+            )
     if len(found) > MAX_OPTIONS:
         return Unknown("a choice among too many values")
     return Either(tuple(found.values())) if len(found) > 1 else next(iter(found.values()), MISSING)
@@ -217,14 +233,16 @@ def either(values: Iterable[Value]) -> Value:
 
 def present(value: Value) -> Value:
     """Return the value without the possibility that it is missing, unless it surely is."""
-    if isinstance(value, Either):
+    if type(value) is Either and MISSING in value.options:
         return either(option for option in value.options if option is not MISSING)
     return value
 
 
 def or_else(value: Value, default: Value) -> Value:
     """Return the value with a default in place of the possibility that it is missing."""
-    return either(default if option is MISSING else option for option in options(value))
+    if type(value) is not Either:
+        return default if value is MISSING else value
+    return either(default if option is MISSING else option for option in value.options)
 
 
 def item_value(item: Value) -> Value:
@@ -237,6 +255,8 @@ def has_hole(text: str) -> bool:
 
 def as_text(value: Value) -> str:
     """Return what `str` gives for a single value, with a hole for what is not known."""
+    if type(value) is str:
+        return value
     if isinstance(value, PathObject):
         return value.text
     if value is None or isinstance(value, str | int | float):
@@ -248,15 +268,16 @@ def unknown_from(values: Iterable[Value], why: str = "") -> Unknown:
     """Return the unknown result of an operation on these values. It keeps their origin."""
     holes, cause = set(), ""
     for value in values:
-        inside = value.items[:4] if isinstance(value, Sequence) else ()
-        for option in (*options(value), *map(item_value, inside)):
-            if isinstance(option, Unknown):
-                holes.add(option.hole)
-                cause = cause or option.why
-            elif isinstance(option, External):
-                cause = cause or option.name
-            elif isinstance(option, str | PathObject):
-                text = as_text(option)
+        parts = map(item_value, value.items[:4]) if type(value) is Sequence else options(value)
+        for part in parts:
+            kind = type(part)
+            if kind is Unknown:
+                holes.add(part.hole)
+                cause = cause or part.why
+            elif kind is External:
+                cause = cause or part.name
+            elif kind is PathObject or isinstance(part, str):
+                text = as_text(part)
                 # A result that is computed from the package's own folder may lie in that folder.
                 holes.update(HOLE.findall(text), ANYTHING if text.startswith("/<") else "")
     hole = FROM_CALLER if FROM_CALLER in holes else min(holes, default=ANYTHING)

@@ -3,7 +3,7 @@
 import ast
 from functools import partial
 
-from tvmbuild.pysource.loads.machine import Machine
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.models.registry import model, pure
 from tvmbuild.pysource.loads.operators import UNDECIDED, binary, decided, plain, truth
 from tvmbuild.pysource.loads.state import Raised
@@ -63,28 +63,28 @@ model("contextlib.contextmanager")(lambda _, function: Decorated("contextmanager
 
 
 @model("functools.lru_cache", "dataclasses.dataclass")
-def _optional_arguments(machine: Machine, target: Value = None, /, **_: Value) -> Value:
+def _optional_arguments(context: Context, target: Value = None, /, **_: Value) -> Value:
     return External("first") if target is None or isinstance(target, int) else target
 
 
 @model("dataclasses.field")
 def _field(
-    machine: Machine, default: Value = None, default_factory: Value = None, **_: Value
+    context: Context, default: Value = None, default_factory: Value = None, **_: Value
 ) -> Value:
-    return machine.call(default_factory, [], {}) if default_factory else default
+    return context.call(default_factory, [], {}) if default_factory else default
 
 
 @pure("builtins.str", "builtins.bytes", "os.fspath", "os.fsencode", "os.fsdecode")
-def _text(machine: Machine, value: Value = "", *_: Value, **__: Value) -> Value:
+def _text(context: Context, value: Value = "", *_: Value, **__: Value) -> Value:
     for name in ("__fspath__", "__str__") if isinstance(value, Instance) else ():
-        if isinstance(method := machine.attribute(value, name), Bound):
-            return machine.call(method, [], {})
+        if isinstance(method := context.attribute(value, name), Bound):
+            return context.call(method, [], {})
     is_known = isinstance(value, PathObject) or plain(value, 0) is not MISSING
     return as_text(value) if is_known or isinstance(value, str) else unknown_from([value])
 
 
 @pure("builtins.int")
-def _integer(machine: Machine, value: Value = 0, base: Value = 10) -> Value:
+def _integer(context: Context, value: Value = 0, base: Value = 10) -> Value:
     if isinstance(value, int | Unknown):
         return value
     if not isinstance(value, str) or len(value) >= 20:
@@ -92,54 +92,54 @@ def _integer(machine: Machine, value: Value = 0, base: Value = 10) -> Value:
     return DefaultNumber(value, base) if isinstance(value, DefaultText) else int(value, base)
 
 
-def _found_or_guessed(machine: Machine, owner: Value, name: Value) -> Value:
+def _found_or_guessed(context: Context, owner: Value, name: Value) -> Value:
     """Return an attribute, with MISSING among the options unless it is known to be there."""
     found = []
     for option in options(name):
         if not isinstance(plain(option), str):
             found += [unknown_from([option]), MISSING]
             continue
-        value = machine.attribute(owner, option)
+        value = context.attribute(owner, option)
         if isinstance(option, DefaultText) and isinstance(value, Flags):
             value = DefaultNumber(value)
         is_guess = isinstance(value, External) and value.name.endswith(f".{option}")
         found += [value, MISSING] if isinstance(value, Unknown) else [value]
-        found += [MISSING] if is_guess and not machine.is_modelled(value) else []
+        found += [MISSING] if is_guess and not context.is_modelled(value) else []
     return either(found)
 
 
 @model("builtins.getattr")
-def _getattr(machine: Machine, owner: Value, name: Value, default: Value = MISSING) -> Value:
-    found = or_else(_found_or_guessed(machine, owner, name), default)
-    machine.doubts += MISSING in options(found)
+def _getattr(context: Context, owner: Value, name: Value, default: Value = MISSING) -> Value:
+    found = or_else(_found_or_guessed(context, owner, name), default)
+    context.doubts += MISSING in options(found)
     if found is MISSING and isinstance(owner, External):
         raise Raised("AttributeError")
     return or_else(present(found), Unknown("getattr(...)"))
 
 
 @model("builtins.hasattr")
-def _hasattr(machine: Machine, owner: Value, name: Value) -> Value:
-    if machine.system == "pe" and name in ("setdlopenflags", "getdlopenflags"):
+def _hasattr(context: Context, owner: Value, name: Value) -> Value:
+    if context.system == "pe" and name in ("setdlopenflags", "getdlopenflags"):
         return False
     return either(
-        found is not MISSING for found in options(_found_or_guessed(machine, owner, name))
+        found is not MISSING for found in options(_found_or_guessed(context, owner, name))
     )
 
 
 @model("builtins.setattr")
-def _setattr(machine: Machine, owner: Value, name: Value, value: Value) -> None:
+def _setattr(context: Context, owner: Value, name: Value, value: Value) -> None:
     for option in options(name):
         slot = option if isinstance(plain(option), str) else ANYTHING
         if slot == name != ANYTHING:
-            machine.set_attribute(owner, slot, value)
+            context.set_attribute(owner, slot, value)
         else:
-            machine.perhaps(partial(machine.set_attribute, owner, slot, value))
+            context.perhaps(partial(context.set_attribute, owner, slot, value))
 
 
 @pure("builtins.isinstance")
-def _isinstance(machine: Machine, value: Value, classes: Value) -> Value:
+def _isinstance(context: Context, value: Value, classes: Value) -> Value:
     if isinstance(classes, Sequence):
-        answers = [_isinstance(machine, value, cls) for cls in classes.items[:16]]
+        answers = [_isinstance(context, value, cls) for cls in classes.items[:16]]
         return True in answers or (UNDECIDED if UNDECIDED in answers else False)
     if isinstance(value, Instance) and isinstance(classes, Class):
         return classes in getattr(value.cls, "lineage", ())
@@ -153,28 +153,28 @@ def _isinstance(machine: Machine, value: Value, classes: Value) -> Value:
 
 
 @pure("builtins.callable")
-def _callable(machine: Machine, value: Value) -> Value:
+def _callable(context: Context, value: Value) -> Value:
     if isinstance(value, Function | Bound | Class):
         return True
     return UNDECIDED if plain(value) is MISSING else False
 
 
 @model("builtins.exec", "builtins.eval")
-def _run_text(machine: Machine, text: Value, *_: Value) -> Value:
+def _run_text(context: Context, text: Value, *_: Value) -> Value:
     if isinstance(plain(text), str):
-        return machine.run_text(text)
-    if machine.frame.variables is machine.frame.module:
-        machine.write(machine.frame.module, ANYTHING, Unknown("code that is run by exec"))
+        return context.run_text(text)
+    if context.frame.variables is context.frame.module:
+        context.write(context.frame.module, ANYTHING, Unknown("code that is run by exec"))
     return unknown_from([text])
 
 
 @model("call_within")
 def _call_within(
-    machine: Machine, manager: Value, callee: Value, /, *args: Value, **kwargs: Value
+    context: Context, manager: Value, callee: Value, /, *args: Value, **kwargs: Value
 ) -> Value:
     """Call a function that a context manager decorates."""
     results: list[Value] = []
-    machine.within(manager, lambda _: results.append(machine.call(callee, list(args), kwargs)))
+    context.within(manager, lambda _: results.append(context.call(callee, list(args), kwargs)))
     return either(results or [None])
 
 
@@ -186,32 +186,32 @@ model("contextlib.ExitStack")(lambda _: Instance(External("ExitStack"), {"exits"
 
 @model("ExitStack.callback", method=True)
 def _callback(
-    machine: Machine, stack: Instance, callee: Value, /, *args: Value, **kwargs: Value
+    context: Context, stack: Instance, callee: Value, /, *args: Value, **kwargs: Value
 ) -> None:
     exits = stack.slots["exits"]
-    machine.write(exits, "items", (*exits.items, Bound(callee, args, kwargs)))
+    context.write(exits, "items", (*exits.items, Bound(callee, args, kwargs)))
 
 
 @model("ExitStack.enter_context", method=True)
-def _enter_context(machine: Machine, stack: Instance, manager: Value) -> Value:
+def _enter_context(context: Context, stack: Instance, manager: Value) -> Value:
     """Enter and leave a manager, but keep the import flags that it sets until the stack closes."""
     entered: list[Value] = []
 
     def note(value: Value) -> None:
-        entered.append((value, machine.process.slots.copy()))
+        entered.append((value, context.import_flags.slots.copy()))
 
-    before = machine.process.slots["flags"]
-    machine.within(manager, note)
-    if machine.system != "pe":
-        _callback(machine, stack, External("sys.setdlopenflags"), before)
+    before = context.import_flags.slots["flags"]
+    context.within(manager, note)
+    if context.system != "pe":
+        _callback(context, stack, External("sys.setdlopenflags"), before)
     for key, value in entered[0][1].items() if entered else ():
-        machine.write(machine.process, key, value)
+        context.write(context.import_flags, key, value)
     return either(value for value, _ in entered) if entered else None
 
 
 @model("ExitStack.__exit__", "ExitStack.close", method=True)
-def _close(machine: Machine, stack: Instance, *_: Value) -> None:
+def _close(context: Context, stack: Instance, *_: Value) -> None:
     exits = stack.slots["exits"].items
-    machine.write(stack.slots["exits"], "items", ())
+    context.write(stack.slots["exits"], "items", ())
     for callback in reversed(exits):
-        machine.call(item_value(callback), [], {})
+        context.call(item_value(callback), [], {})

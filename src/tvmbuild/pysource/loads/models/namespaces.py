@@ -2,7 +2,7 @@
 
 from functools import partial, reduce
 
-from tvmbuild.pysource.loads.machine import Machine
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.models.registry import MODELS, model
 from tvmbuild.pysource.loads.operators import NAMED_TUPLE, items_of, plain
 from tvmbuild.pysource.loads.values import (
@@ -19,15 +19,15 @@ from tvmbuild.pysource.loads.values import (
 
 
 @model("builtins.vars")
-def _vars(machine: Machine, owner: Value) -> Value:
+def _vars(context: Context, owner: Value) -> Value:
     return Instance(External("attributes"), {"of": owner})
 
 
-model("builtins.globals")(lambda machine: _vars(machine, machine.frame.module))
+model("builtins.globals")(lambda context: _vars(context, context.frame.module))
 
 
-def _get(fallback: Value, machine: Machine, view: Instance, name: Value, *default: Value) -> Value:
-    return MODELS["builtins.getattr"](machine, view.slots["of"], name, *(default or [fallback]))
+def _get(fallback: Value, context: Context, view: Instance, name: Value, *default: Value) -> Value:
+    return MODELS["builtins.getattr"](context, view.slots["of"], name, *(default or [fallback]))
 
 
 model("attributes.__getitem__", method=True)(partial(_get, MISSING))
@@ -35,27 +35,27 @@ model("attributes.get", method=True)(partial(_get, None))
 
 
 @model("attributes.__setitem__", method=True)
-def _set(machine: Machine, view: Instance, name: Value, value: Value) -> None:
-    MODELS["builtins.setattr"](machine, view.slots["of"], name, value)
+def _set(context: Context, view: Instance, name: Value, value: Value) -> None:
+    MODELS["builtins.setattr"](context, view.slots["of"], name, value)
 
 
 @model("attributes.update", method=True)
-def _update(machine: Machine, view: Instance, /, *args: Value, **kwargs: Value) -> None:
-    for name, value in MODELS["builtins.dict"](machine, *args, **kwargs).slots.items():
-        _set(machine, view, name, value)
+def _update(context: Context, view: Instance, /, *args: Value, **kwargs: Value) -> None:
+    for name, value in MODELS["builtins.dict"](context, *args, **kwargs).slots.items():
+        _set(context, view, name, value)
 
 
 model("operator.attrgetter")(lambda _, name: Bound(External("attrgetter"), (name,)))
 
 
 @model("attrgetter")
-def _dotted(machine: Machine, name: Value, owner: Value) -> Value:
+def _dotted(context: Context, name: Value, owner: Value) -> Value:
     names = name.split(".") if isinstance(name, str) else [name]
-    return reduce(partial(MODELS["builtins.getattr"], machine), names, owner)
+    return reduce(partial(MODELS["builtins.getattr"], context), names, owner)
 
 
 @model("collections.namedtuple")
-def _named_tuple(machine: Machine, name: Value, fields: Value, defaults: Value = "") -> Value:
+def _named_tuple(context: Context, name: Value, fields: Value, defaults: Value = "") -> Value:
     names = plain(fields)
     if names is MISSING:
         return unknown_from([fields], "collections.namedtuple(...)")
@@ -67,7 +67,7 @@ def _named_tuple(machine: Machine, name: Value, fields: Value, defaults: Value =
 
 @model("dataclasses.replace", "copy.replace")
 @model("typing.NamedTuple._replace", method=True)
-def _replace(machine: Machine, old: Value, /, **changes: Value) -> Value:
+def _replace(context: Context, old: Value, /, **changes: Value) -> Value:
     if not isinstance(old, Instance):
         return unknown_from([old], "replace(...)")
     return Instance(old.cls, old.slots | changes)

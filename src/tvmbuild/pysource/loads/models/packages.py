@@ -3,8 +3,8 @@
 import posixpath
 from functools import partial
 
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.layout import SITE, installed_path, normal
-from tvmbuild.pysource.loads.machine import Machine
 from tvmbuild.pysource.loads.models.registry import CONSTANTS, model, pure
 from tvmbuild.pysource.loads.operators import NAMED_TUPLE, items_of, plain
 from tvmbuild.pysource.loads.values import (
@@ -43,69 +43,69 @@ def _absolute(name: Value, package: Value) -> str:
     return f"{as_text(package).rsplit('.', level - 1)[0]}.{text[level:]}".rstrip(".")
 
 
-def _import_one(machine: Machine, name: str) -> Value:
+def _import_one(context: Context, name: str) -> Value:
     if not has_hole(name):
-        return machine.import_module(name)
-    machine.doubts += 1
-    if flags := machine.changed_flags():
+        return context.import_module(name)
+    context.doubts += 1
+    if flags := context.changed_flags():
         start = HOLE.split(name)[0]
         last = name.rpartition(".")[2] if not has_hole(name.rpartition(".")[2]) else ""
         found = [
             member
-            for key, member in machine.layout.modules.items()
-            if member in machine.layout.extensions
-            and machine.layout.name(key).startswith(start)
+            for key, member in context.layout.modules.items()
+            if member in context.layout.extensions
+            and context.layout.name(key).startswith(start)
             and key.endswith(last)
         ]
-        machine.recorder.imported_some(machine.flags_site(), found, either(flags))
+        context.recorder.imported_some(context.flags_site(), found, either(flags))
     return unknown_from([name], "a module whose name is computed")
 
 
 @model("importlib.import_module")
-def _import_module(machine: Machine, name: Value, package: Value = None) -> Value:
+def _import_module(context: Context, name: Value, package: Value = None) -> Value:
     names = [_absolute(option, options(package)[0]) for option in options(name)]
     if len(names) == 1:
-        return _import_one(machine, names[0])
-    return machine.fork(partial(_import_one, machine, each) for each in names)
+        return _import_one(context, names[0])
+    return context.fork(partial(_import_one, context, each) for each in names)
 
 
 @model("builtins.__import__", "importlib.__import__")
-def _dunder_import(machine: Machine, /, *args: Value, **kwargs: Value) -> Value:
+def _dunder_import(context: Context, /, *args: Value, **kwargs: Value) -> Value:
     given = dict(zip(("name", "globals", "locals", "fromlist", "level"), args, strict=False))
     given |= kwargs
     name, level = as_text(given.get("name")), given.get("level", 0)
     if has_hole(name) or not isinstance(level, int) or not 0 <= level < 64:
-        return _import_one(machine, unknown_from([name]).hole)
-    module = machine.import_module(name, level)
+        return _import_one(context, unknown_from([name]).hole)
+    module = context.import_module(name, level)
     wanted = [item_value(item) for item in items_of(given.get("fromlist") or "")]
     for item in wanted if isinstance(module, Module) else ():
-        if machine.layout.has(key := f"{module.key}/{item}"):
-            machine.import_key(key)
-    return module if wanted else machine.import_module(name.partition(".")[0], level)
+        if context.layout.has(key := f"{module.key}/{item}"):
+            context.import_key(key)
+    return module if wanted else context.import_module(name.partition(".")[0], level)
 
 
 CONSTANTS["sys.modules"] = lambda _: Instance(External("sys.modules"))
 
 
 @model("sys.modules.__getitem__", method=True)
-def _imported_module(machine: Machine, modules: Value, name: Value) -> Value:
-    key = machine.find_module(name) if isinstance(plain(name), str) else None
-    if key and machine.layout.has(key):
-        return machine.module(key)
+def _imported_module(context: Context, modules: Value, name: Value) -> Value:
+    key = context.find_module(name) if isinstance(plain(name), str) else None
+    if key and context.layout.has(key):
+        return context.module(key)
     return External(name) if isinstance(plain(name), str) else unknown_from([name])
 
 
 @pure("importlib.util.find_spec")
-def _find_spec(machine: Machine, name: Value, package: Value = None) -> Value:
+def _find_spec(context: Context, name: Value, package: Value = None) -> Value:
     if has_hole(dotted := _absolute(name, package)):
         return unknown_from([name], "importlib.util.find_spec(...)")
-    if (key := machine.find_module(dotted)) is None:
+    if (key := context.find_module(dotted)) is None:
         return either([outside_spec(f"{SITE}/{dotted.replace('.', '/')}"), None])
-    return machine.module(key).slots["__spec__"] if machine.layout.has(key) else None
+    return context.module(key).slots["__spec__"] if context.layout.has(key) else None
 
 
 @model("importlib.util.spec_from_file_location", "importlib.machinery.ExtensionFileLoader")
-def _spec_from_file(machine: Machine, name: Value, location: Value = None, **more: Value) -> Value:
+def _spec_from_file(context: Context, name: Value, location: Value = None, **more: Value) -> Value:
     spec = Instance(External("ModuleSpec"), {"name": name, "origin": more.get("path", location)})
     spec.slots["loader"] = spec
     return spec
@@ -116,62 +116,62 @@ model("importlib.util.spec_from_loader")(lambda _, name, loader, **kwargs: loade
 
 @model("importlib.util.module_from_spec")
 @model("ModuleSpec.load_module", "ModuleSpec.create_module", method=True)
-def _module_from_spec(machine: Machine, spec: Value, *_: Value) -> Value:
-    origin = either(o for o in options(machine.attribute(spec, "origin")) if o is not MISSING)
-    keys = {installed_path(member): key for key, member in machine.layout.modules.items()}
-    machine.fuel -= len(keys) // 4
+def _module_from_spec(context: Context, spec: Value, *_: Value) -> Value:
+    origin = either(o for o in options(context.attribute(spec, "origin")) if o is not MISSING)
+    keys = {installed_path(member): key for key, member in context.layout.modules.items()}
+    context.fuel -= len(keys) // 4
     texts = [normal(as_text(option)) for option in options(origin)]
     if all(text in keys for text in texts):
-        return either(machine.import_key(keys[text]) for text in texts)
-    if flags := machine.changed_flags():
-        machine.recorder.opened(machine.flags_site(), origin, either(flags))
+        return either(context.import_key(keys[text]) for text in texts)
+    if flags := context.changed_flags():
+        context.recorder.opened(context.flags_site(), origin, either(flags))
     return Unknown("a module that is imported by its path")
 
 
 @pure("importlib.resources.files", "importlib.resources.path")
-def _resource(machine: Machine, package: Value = None, *names: Value) -> Value:
+def _resource(context: Context, package: Value = None, *names: Value) -> Value:
     if package is None or isinstance(package, Module):
-        key: str | None = (package or machine.frame.module).key
+        key: str | None = (package or context.frame.module).key
     elif isinstance(package, External) or isinstance(plain(package), str):
         name = package.name if isinstance(package, External) else as_text(package)
-        key = machine.find_module(name) or f"{SITE}/{name.replace('.', '/')}"
+        key = context.find_module(name) or f"{SITE}/{name.replace('.', '/')}"
     else:
         key = unknown_from([package]).hole
-    if key in machine.layout.modules and key not in machine.layout.packages:
+    if key in context.layout.modules and key not in context.layout.packages:
         key = posixpath.dirname(key)
     return PathObject(posixpath.join(key or "", *map(as_text, names)))
 
 
 @model("pkg_resources.resource_filename")
-def _resource_filename(machine: Machine, package: Value, name: Value) -> Value:
-    path = machine.call(External("importlib.resources.path"), [package, name], {})
-    return machine.call(External("builtins.str"), [path], {})
+def _resource_filename(context: Context, package: Value, name: Value) -> Value:
+    path = context.call(External("importlib.resources.path"), [package, name], {})
+    return context.call(External("builtins.str"), [path], {})
 
 
 model("importlib.resources.as_file")(lambda _, path: path)
 
 
 @pure("importlib.metadata.distribution", "importlib.metadata.Distribution.from_name")
-def _distribution(machine: Machine, name: Value) -> Value:
+def _distribution(context: Context, name: Value) -> Value:
     """Return a distribution whose list of files has only the libraries."""
-    machine.doubts += 1
+    context.doubts += 1
     if not isinstance(plain(name), str):
         return unknown_from([name], "importlib.metadata.distribution(...)")
     files: list[Value] = [Maybe(PathObject(ELSEWHERE))]
-    if machine.layout.is_named(name):
-        files = [PathObject(posixpath.relpath(path, SITE)) for path in machine.layout.libraries]
+    if context.layout.is_named(name):
+        files = [PathObject(posixpath.relpath(path, SITE)) for path in context.layout.libraries]
     slots = {"files": Sequence(files), "_path": PathObject(f"{SITE}/{name}.dist-info")}
     return Instance(External("Distribution"), slots)
 
 
 @model("importlib.metadata.files")
-def _files(machine: Machine, name: Value) -> Value:
-    distribution = machine.call(External("importlib.metadata.distribution"), [name], {})
-    return machine.attribute(distribution, "files")
+def _files(context: Context, name: Value) -> Value:
+    distribution = context.call(External("importlib.metadata.distribution"), [name], {})
+    return context.attribute(distribution, "files")
 
 
 @model("Distribution.read_text", method=True)
-def _read_text(machine: Machine, distribution: Instance, name: Value) -> Value:
+def _read_text(context: Context, distribution: Instance, name: Value) -> Value:
     files = distribution.slots["files"]
     if name != "RECORD" or not files.exact:
         return Unknown("another distribution's metadata", ELSEWHERE)
@@ -179,40 +179,40 @@ def _read_text(machine: Machine, distribution: Instance, name: Value) -> Value:
 
 
 @model("Distribution.locate_file", method=True)
-def _locate_file(machine: Machine, distribution: Instance, path: Value) -> Value:
-    return machine.call(External("pathlib.Path"), [SITE, path], {})
+def _locate_file(context: Context, distribution: Instance, path: Value) -> Value:
+    return context.call(External("pathlib.Path"), [SITE, path], {})
 
 
 model("path.locate")(lambda _, path: PathObject(posixpath.join(SITE, path.text)))
 
 
 @model("inspect.currentframe", "sys._getframe")
-def _frame(machine: Machine, depth: Value = 0) -> Value:
+def _frame(context: Context, depth: Value = 0) -> Value:
     """Return the running frame. The one above a line of a .pth file has `sitedir`."""
-    module = machine.frame.module
+    module = context.frame.module
     if depth and module.member:
         return Unknown("sys._getframe(...)")
-    variables = machine.call(External("builtins.vars"), [module], {})
+    variables = context.call(External("builtins.vars"), [module], {})
     file = module.slots.get("__file__")
     slots = {"f_code": Instance(External("code"), {"co_filename": file}), "__file__": file}
     return Instance(External("frame"), slots | ({"f_locals": variables} if depth else {}))
 
 
 @pure("inspect.getfile", "inspect.getsourcefile", "inspect.getabsfile")
-def _file_of(machine: Machine, owner: Value) -> Value:
+def _file_of(context: Context, owner: Value) -> Value:
     owner = owner.frame.module if isinstance(owner, Function) else owner
-    return machine.call(External("builtins.getattr"), [owner, "__file__"], {})
+    return context.call(External("builtins.getattr"), [owner, "__file__"], {})
 
 
 @model("pkgutil.iter_modules")
-def _modules_in(machine: Machine, folders: Value, prefix: Value = "") -> Value:
+def _modules_in(context: Context, folders: Value, prefix: Value = "") -> Value:
     if (known := plain(folders)) is MISSING:
         return unknown_from([folders], "pkgutil.iter_modules(...)")
     cls = Class("ModuleInfo", [NAMED_TUPLE], {})
     cls.fields = ["module_finder", "name", "ispkg"]
-    machine.fuel -= len(machine.layout.modules) // 4
+    context.fuel -= len(context.layout.modules) // 4
     inside = {normal(as_text(folder)) for folder in known}
     names = (
-        posixpath.basename(k) for k in machine.layout.modules if posixpath.dirname(k) in inside
+        posixpath.basename(k) for k in context.layout.modules if posixpath.dirname(k) in inside
     )
     return Sequence(Instance(cls, {"name": as_text(prefix) + name}) for name in names)

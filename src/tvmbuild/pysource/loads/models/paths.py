@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePosixPath
 
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.layout import PREFIX, RESOLVED_PREFIX, normal
-from tvmbuild.pysource.loads.machine import Machine
 from tvmbuild.pysource.loads.models.registry import model, pure
 from tvmbuild.pysource.loads.models.strings import matches
 from tvmbuild.pysource.loads.operators import UNDECIDED, decided, from_path, from_plain
@@ -51,7 +51,7 @@ def _expanduser(text: str) -> str:
     return f"/home{text[1:]}" if text.startswith("~") else text
 
 
-def _edit(function: Callable[[str], Value], machine: Machine, path: Value, **_: Value) -> Value:
+def _edit(function: Callable[[str], Value], context: Context, path: Value, **_: Value) -> Value:
     if isinstance(path, str | PathObject):
         return from_plain(function(as_text(path)))
     if path is None:
@@ -78,15 +78,15 @@ for _name, _function in _EDITS.items():
 
 
 @pure("os.path.join")
-def _join(machine: Machine, *parts: Value) -> Value:
+def _join(context: Context, *parts: Value) -> Value:
     if None in parts:
         raise Raised("TypeError")
     return from_plain(posixpath.join(*map(as_text, parts)))
 
 
 @pure(*_PATH_CLASSES, "path.joinpath")
-def _path(machine: Machine, *parts: Value) -> Value:
-    return from_path(str(PurePosixPath(as_text(_join(machine, ".", *parts)))))
+def _path(context: Context, *parts: Value) -> Value:
+    return from_path(str(PurePosixPath(as_text(_join(context, ".", *parts)))))
 
 
 def _parent(text: str) -> PathObject:
@@ -116,21 +116,21 @@ model("path.expanduser")(lambda _, path: PathObject(_expanduser(path.text)))
 model("path.as_posix", "path.__str__", "path.__fspath__")(lambda _, path: path.text)
 model("pathlib.Path.home")(lambda _: PathObject("/home"))
 model("pathlib.Path.cwd")(lambda _: PathObject(ELSEWHERE))
-pure("path.with_name")(lambda machine, path, name: _path(machine, _parent(path.text), name))
+pure("path.with_name")(lambda context, path, name: _path(context, _parent(path.text), name))
 pure("path.with_suffix")(
     lambda _, path, suffix: from_path(posixpath.splitext(path.text)[0] + as_text(suffix))
 )
-pure("path.match")(lambda machine, path, pattern: matches(machine, path, f"*{as_text(pattern)}"))
+pure("path.match")(lambda context, path, pattern: matches(context, path, f"*{as_text(pattern)}"))
 
 
-def _exists(kind: str, machine: Machine, path: Value, *_: Value) -> Value:
+def _exists(kind: str, context: Context, path: Value, *_: Value) -> Value:
     text = as_text(path)
     if path is None or text == "":
         return False
     if has_hole(text) or not text.startswith("/"):
         return UNDECIDED
-    found = machine.layout.exists(normal(text))
-    is_folder = normal(text) in machine.layout.folders
+    found = context.layout.exists(normal(text))
+    is_folder = normal(text) in context.layout.folders
     return decided(found and kind in ("any", "folder" if is_folder else "file"))
 
 
@@ -139,36 +139,36 @@ pure("os.path.isfile", "path.is_file")(partial(_exists, "file"))
 pure("os.path.isdir", "path.is_dir")(partial(_exists, "folder"))
 
 
-def _glob(machine: Machine, folder: str, parts: list[str]) -> Iterator[str]:
-    machine.fuel -= 1
+def _glob(context: Context, folder: str, parts: list[str]) -> Iterator[str]:
+    context.fuel -= 1
     if not parts:
         yield folder
         return
-    names = machine.layout.folders.get(normal(folder), set())
+    names = context.layout.folders.get(normal(folder), set())
     if parts[0] == "**":
-        yield from _glob(machine, folder, parts[1:] or ["*"])
+        yield from _glob(context, folder, parts[1:] or ["*"])
         for name in sorted(names):
-            if normal(f"{folder}/{name}") in machine.layout.folders:
-                yield from _glob(machine, f"{folder}/{name}", parts)
+            if normal(f"{folder}/{name}") in context.layout.folders:
+                yield from _glob(context, f"{folder}/{name}", parts)
     elif parts[0] in ("", ".", "..") or parts[0] in names:
-        yield from _glob(machine, posixpath.join(folder, parts[0]), parts[1:])
+        yield from _glob(context, posixpath.join(folder, parts[0]), parts[1:])
     else:
-        machine.fuel -= len(names) // 8
+        context.fuel -= len(names) // 8
         for name in sorted(name for name in names if fnmatchcase(name, parts[0])):
-            yield from _glob(machine, f"{folder}/{name}", parts[1:])
+            yield from _glob(context, f"{folder}/{name}", parts[1:])
 
 
-def _matching(machine: Machine, pattern: str) -> list[Value]:
+def _matching(context: Context, pattern: str) -> list[Value]:
     """Return the paths that match. Where others' files may match too, a pattern stands for them."""
     parts = pattern.split("/")
     fixed = next((i for i, p in enumerate(parts) if set(p) & set("*?[") or has_hole(p)), -1)
     folder, rest = "/".join(parts[:fixed]), parts[fixed:]
-    is_ours = machine.layout.exists(normal(folder)) if folder.startswith("/") else None
+    is_ours = context.layout.exists(normal(folder)) if folder.startswith("/") else None
     if is_ours is None and not has_hole(pattern):
         return [Maybe(pattern)]
-    if is_ours is None or machine.fuel <= 0 or len(pattern) > 1024 or rest.count("**") > 1:
+    if is_ours is None or context.fuel <= 0 or len(pattern) > 1024 or rest.count("**") > 1:
         return [Maybe(pattern.replace("*", unknown_from([pattern]).hole))]
-    found = list(_glob(machine, folder, [HOLE.sub("*", part) for part in rest]))
+    found = list(_glob(context, folder, [HOLE.sub("*", part) for part in rest]))
     return list(map(Maybe, found)) if has_hole(pattern) else list(found)
 
 
@@ -181,37 +181,41 @@ def _as_paths(items: list[Value]) -> Sequence:
 
 @pure("glob.glob", "glob.iglob")
 def _glob_text(
-    machine: Machine, pattern: Value, recursive: Value = False, root_dir: Value = None
+    context: Context, pattern: Value, recursive: Value = False, root_dir: Value = None
 ) -> Value:
     root = f"{as_text(root_dir)}/" if root_dir else ""
     text = posixpath.join(root, as_text(pattern))
-    found = _matching(machine, text if recursive else text.replace("**", "*"))
+    found = _matching(context, text if recursive else text.replace("**", "*"))
     return Sequence(one.removeprefix(root) if isinstance(one, str) else one for one in found)
 
 
 pure("glob.escape")(lambda _, path: path)
-pure("path.glob")(lambda m, path, what: _as_paths(_matching(m, f"{path.text}/{as_text(what)}")))
-pure("path.rglob")(lambda m, path, what: _as_paths(_matching(m, f"{path.text}/**/{as_text(what)}")))
+pure("path.glob")(
+    lambda context, path, what: _as_paths(_matching(context, f"{path.text}/{as_text(what)}"))
+)
+pure("path.rglob")(
+    lambda context, path, what: _as_paths(_matching(context, f"{path.text}/**/{as_text(what)}"))
+)
 
 
 @pure("os.listdir")
-def listdir(machine: Machine, folder: Value) -> Sequence:
+def listdir(context: Context, folder: Value) -> Sequence:
     """Return the names in a folder, or an unknown name where the folder is not all ours."""
     text = as_text(folder)
-    if not has_hole(text) and normal(text) in machine.layout.folders:
-        names = sorted(machine.layout.folders[normal(text)])
-        machine.fuel -= len(names) // 8
+    if not has_hole(text) and normal(text) in context.layout.folders:
+        names = sorted(context.layout.folders[normal(text)])
+        context.fuel -= len(names) // 8
         return Sequence(names)
-    if _exists("any", machine, folder) is False:
+    if _exists("any", context, folder) is False:
         raise Raised("FileNotFoundError")
-    machine.doubts += 1
+    context.doubts += 1
     hole = unknown_from([text]).hole if has_hole(text) else ELSEWHERE
     return Sequence([Maybe(Unknown("os.listdir(...)", hole))])
 
 
 @pure("path.iterdir", "os.scandir")
-def _iterdir(machine: Machine, folder: Value) -> Value:
-    names = listdir(machine, folder).items
+def _iterdir(context: Context, folder: Value) -> Value:
+    names = listdir(context, folder).items
     texts = [f"{as_text(folder)}/{as_text(item_value(name))}" for name in names]
     return _as_paths([Maybe(t) if has_hole(t) else t for t in texts])
 
@@ -221,14 +225,14 @@ PROPERTIES["path"] = str
 
 
 @pure("os.walk")
-def _walk(machine: Machine, top: Value, **_: Value) -> Value:
-    if normal(as_text(top)) not in machine.layout.folders or machine.fuel <= 0:
+def _walk(context: Context, top: Value, **_: Value) -> Value:
+    if normal(as_text(top)) not in context.layout.folders or context.fuel <= 0:
         return unknown_from([top], "os.walk(...)")
     rows, folders = [], [as_text(top)]
     for folder in folders:
-        names = listdir(machine, folder).items
-        inner = [n for n in names if normal(f"{folder}/{n}") in machine.layout.folders]
-        files = [n for n in names if normal(f"{folder}/{n}") not in machine.layout.folders]
+        names = listdir(context, folder).items
+        inner = [n for n in names if normal(f"{folder}/{n}") in context.layout.folders]
+        files = [n for n in names if normal(f"{folder}/{n}") not in context.layout.folders]
         rows.append(Sequence([folder, Sequence(inner), Sequence(files)], "tuple"))
         folders += [f"{folder}/{name}" for name in inner]
     return Sequence(rows)

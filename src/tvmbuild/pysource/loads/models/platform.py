@@ -3,8 +3,8 @@
 import posixpath
 from functools import partial
 
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.layout import PREFIX, SITE
-from tvmbuild.pysource.loads.machine import Machine
 from tvmbuild.pysource.loads.models.registry import CONSTANTS, MODELS, model, pure
 from tvmbuild.pysource.loads.operators import from_plain
 from tvmbuild.pysource.loads.values import (
@@ -50,25 +50,27 @@ _MACHINES = {"elf": ["x86_64", "aarch64"], "macho": ["arm64", "x86_64"], "pe": [
 _PATHS = {"purelib": SITE, "platlib": SITE, "data": PREFIX, "scripts": f"{PREFIX}/bin"}
 
 
-def extension_suffixes(machine: Machine) -> list[str]:
+def extension_suffixes(context: Context) -> list[str]:
     """Return the suffixes of extension modules, those that the distribution has first."""
-    own = {"." + posixpath.basename(name).partition(".")[2] for name in machine.layout.extensions}
-    usual = [".pyd"] if machine.system == "pe" else [".abi3.so", ".so"]
+    own = {"." + posixpath.basename(name).partition(".")[2] for name in context.layout.extensions}
+    usual = [".pyd"] if context.system == "pe" else [".abi3.so", ".so"]
     return list(dict.fromkeys([*sorted(own, key=lambda suffix: (-len(suffix), suffix)), *usual]))
 
 
-def _fixed(value: Value, machine: Machine) -> Value:
-    return from_plain(value[machine.system] if isinstance(value, dict) else value)
+def _fixed(value: Value, context: Context) -> Value:
+    return from_plain(value[context.system] if isinstance(value, dict) else value)
 
 
 CONSTANTS.update({name: partial(_fixed, value) for name, value in (_FIXED | _BY_SYSTEM).items()})
-CONSTANTS["os.environ"] = lambda machine: machine.environ
-CONSTANTS["sys.path"] = lambda machine: machine.sys_path
+CONSTANTS["os.environ"] = lambda context: context.environ
+CONSTANTS["sys.path"] = lambda context: context.sys_path
 CONSTANTS["sys.version_info"] = lambda _: either(from_plain((3, minor, 0)) for minor in _PYTHONS)
-CONSTANTS["importlib.machinery.EXTENSION_SUFFIXES"] = lambda m: Sequence(extension_suffixes(m))
+CONSTANTS["importlib.machinery.EXTENSION_SUFFIXES"] = lambda context: Sequence(
+    extension_suffixes(context)
+)
 
-model("platform.system")(lambda machine: _SYSTEM_NAMES[machine.system])
-model("platform.machine")(lambda machine: either(_MACHINES[machine.system]))
+model("platform.system")(lambda context: _SYSTEM_NAMES[context.system])
+model("platform.machine")(lambda context: either(_MACHINES[context.system]))
 model("platform.python_implementation")(lambda _: "CPython")
 model("site.getsitepackages")(lambda _: Sequence([SITE]))
 model("sysconfig.get_paths")(lambda _: Dictionary(dict(_PATHS)))
@@ -77,17 +79,17 @@ model("os.getcwd")(lambda _: Unknown("the working directory", ELSEWHERE))
 
 
 @model("os.getenv")
-def _getenv(machine: Machine, key: Value, default: Value = None) -> Value:
-    return MODELS["dict.get"](machine, machine.environ, key, default)
+def _getenv(context: Context, key: Value, default: Value = None) -> Value:
+    return MODELS["dict.get"](context, context.environ, key, default)
 
 
 @model("platform.uname", "os.uname")
-def _uname(machine: Machine) -> Value:
-    name, processor = _SYSTEM_NAMES[machine.system], either(_MACHINES[machine.system])
+def _uname(context: Context) -> Value:
+    name, processor = _SYSTEM_NAMES[context.system], either(_MACHINES[context.system])
     return Instance(External("uname"), {"system": name, "sysname": name, "machine": processor})
 
 
 @pure("sysconfig.get_config_var")
-def _config_var(machine: Machine, name: Value) -> Value:
-    known = {"EXT_SUFFIX": extension_suffixes(machine)[0], "SHLIB_SUFFIX": ".so"}
+def _config_var(context: Context, name: Value) -> Value:
+    known = {"EXT_SUFFIX": extension_suffixes(context)[0], "SHLIB_SUFFIX": ".so"}
     return known.get(name, Unknown(f"the build setting {name}"))

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from tvmbuild.pysource.loads.machine import Machine
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.operators import spread
 from tvmbuild.pysource.loads.values import Value
 
 Model = Callable[..., Value]
-"""It takes the machine, and then the arguments of the call."""
+"""It takes the context, and then the arguments of the call."""
 _M = TypeVar("_M", bound=Model)
 
 MODELS: dict[str, Model] = {}
-CONSTANTS: dict[str, Callable[[Machine], Value]] = {}
+CONSTANTS: dict[str, Callable[[Context], Value]] = {}
 METHODS: set[str] = set()
 """The models that take an instance as their first argument."""
 
@@ -33,8 +33,8 @@ def pure(*names: str) -> Callable[[_M], _M]:
     """Register a model that has no effects. It is called for each option of its arguments."""
 
     def register(function: _M) -> _M:
-        def for_each_option(machine: Machine, /, *args: Value, **kwargs: Value) -> Value:
-            return spread(partial(function, machine, **kwargs), *args)
+        def for_each_option(context: Context, /, *args: Value, **kwargs: Value) -> Value:
+            return spread(partial(function, context, **kwargs), *args)
 
         model(*names)(for_each_option)
         return function

@@ -5,7 +5,7 @@ import re
 import string
 from functools import partial
 
-from tvmbuild.pysource.loads.machine import Machine
+from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.models.registry import model, pure
 from tvmbuild.pysource.loads.operators import (
     UNDECIDED,
@@ -36,7 +36,7 @@ _REPEAT = re.compile(r"[*+{]")
 _REPEATED_GROUP = re.compile(r"\)[*+{]")
 
 
-def _method(name: str, machine: Machine, text: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _method(name: str, context: Context, text: Value, /, *args: Value, **kwargs: Value) -> Value:
     known = [plain(value) for value in (*args, *kwargs.values())]
     if (
         MISSING in known
@@ -44,7 +44,7 @@ def _method(name: str, machine: Machine, text: Value, /, *args: Value, **kwargs:
         or (name in _NEED_ALL.split() and has_hole(text))
     ):
         return unknown_from([text, *args])
-    machine.fuel -= len(text) // 64
+    context.fuel -= len(text) // 64
     return from_plain(getattr(text, name)(*args, **kwargs))
 
 
@@ -53,7 +53,7 @@ for _name in f"{_KEEP_HOLES} {_NEED_ALL}".split():
 model("str.encode", "str.decode")(lambda _, text, *args, **kwargs: text)
 
 
-def _has_end(side: int, machine: Machine, text: str, wanted: Value) -> Value:
+def _has_end(side: int, context: Context, text: str, wanted: Value) -> Value:
     if (ends := plain(wanted)) is MISSING:
         return UNDECIDED
     known = HOLE.split(text)[side]
@@ -69,23 +69,23 @@ pure("str.endswith")(partial(_has_end, -1))
 
 
 @pure("str.replace")
-def _replace(machine: Machine, text: str, old: Value, new: Value, count: int = -1) -> Value:
+def _replace(context: Context, text: str, old: Value, new: Value, count: int = -1) -> Value:
     if plain(old) is MISSING or text.count(old) * len(as_text(new)) > MAX_TEXT:
         return unknown_from([text, old])
     return from_plain(text.replace(old, as_text(new), count))
 
 
 @pure("str.join")
-def _join(machine: Machine, separator: str, parts: Value) -> Value:
+def _join(context: Context, separator: str, parts: Value) -> Value:
     items = items_of(parts)
-    machine.fuel -= len(items)
+    context.fuel -= len(items)
     if Maybe in map(type, items) or len(items) > 64:
         return unknown_from(map(item_value, items))
     return spread(lambda *each: from_plain(separator.join(map(as_text, each))), *items)
 
 
 @model("str.format")
-def _format(machine: Machine, template: str, /, *args: Value, **kwargs: Value) -> Value:
+def _format(context: Context, template: str, /, *args: Value, **kwargs: Value) -> Value:
     def fill(*values: Value) -> Value:
         given = dict(zip([*map(str, range(len(args))), *kwargs], values, strict=True))
         parts, numbers = [], iter(range(len(template)))
@@ -100,7 +100,7 @@ def _format(machine: Machine, template: str, /, *args: Value, **kwargs: Value) -
 
 
 @pure("fnmatch.fnmatch", "fnmatch.fnmatchcase")
-def matches(machine: Machine, name: Value, pattern: Value) -> Value:
+def matches(context: Context, name: Value, pattern: Value) -> Value:
     """Return whether a name matches a shell pattern."""
     text, wanted = as_text(name), as_text(pattern)
     if has_hole(text) or len(wanted) > 256:
@@ -110,13 +110,13 @@ def matches(machine: Machine, name: Value, pattern: Value) -> Value:
 
 
 @pure("fnmatch.filter")
-def _filter(machine: Machine, names: Value, pattern: Value) -> Value:
-    test = partial(matches, machine, pattern=pattern)
+def _filter(context: Context, names: Value, pattern: Value) -> Value:
+    test = partial(matches, context, pattern=pattern)
     answers = ((item, spread(test, item_value(item))) for item in items_of(names))
     return Sequence(i if yes is True else Maybe(item_value(i)) for i, yes in answers if yes)
 
 
-def _search(name: str, machine: Machine, pattern: Value, text: Value) -> Value:
+def _search(name: str, context: Context, pattern: Value, text: Value) -> Value:
     pattern = pattern.slots.get("pattern") if isinstance(pattern, Instance) else pattern
     if not all(isinstance(plain(part), str) and len(part) < 128 for part in (pattern, text)):
         return unknown_from([text], "a regular expression")
@@ -124,7 +124,7 @@ def _search(name: str, machine: Machine, pattern: Value, text: Value) -> Value:
     groups_repeat = _REPEATED_GROUP.search(pattern.replace(r"(\.\d+)*", ""))
     if groups_repeat or len(_REPEAT.findall(pattern)) + pattern.count("?") // 4 > 3:
         return unknown_from([text], "a regular expression")
-    machine.fuel -= 20
+    context.fuel -= 20
     try:
         return Instance(External("re.Match")) if getattr(re, name)(pattern, text) else None
     except (re.error, Warning, OverflowError):
@@ -134,6 +134,6 @@ def _search(name: str, machine: Machine, pattern: Value, text: Value) -> Value:
 for _name in ("match", "search", "fullmatch"):
     pure(f"re.{_name}")(partial(_search, _name))
     model(f"re.Pattern.{_name}", method=True)(
-        lambda machine, *args, name=_name: machine.call(External(f"re.{name}"), list(args), {})
+        lambda context, *args, name=_name: context.call(External(f"re.{name}"), list(args), {})
     )
 model("re.compile")(lambda _, pattern: Instance(External("re.Pattern"), {"pattern": pattern}))

@@ -3,8 +3,10 @@
 from functools import partial
 
 from tvmbuild.pysource.loads import models
-from tvmbuild.pysource.loads.evaluator.imports import Imports
+from tvmbuild.pysource.loads.context import Context
+from tvmbuild.pysource.loads.evaluator.module_globals import ModuleGlobals
 from tvmbuild.pysource.loads.operators import NAMED_TUPLE
+from tvmbuild.pysource.loads.state import Raised
 from tvmbuild.pysource.loads.values import (
     ANYTHING,
     MISSING,
@@ -26,18 +28,20 @@ from tvmbuild.pysource.loads.values import (
 )
 
 SUPER = External("builtins.super")
+_OBJECT = External("builtins.object")
 
 
-class Objects(Imports):
-    def is_modelled(self, value: External) -> bool:
-        return models.is_known(value.name)
+class Attributes:
+    def __init__(self, context: Context, module_globals: ModuleGlobals) -> None:
+        self._context, self._globals = context, module_globals
 
-    def attribute(self, owner: Value, name: str) -> Value:
+    def get(self, owner: Value, name: str) -> Value:
+        """Return an attribute, where MISSING may be among the options."""
         if name == "__dict__":
-            return self.call(External("builtins.vars"), [owner], {})
+            return self._context.call(External("builtins.vars"), [owner], {})
         match owner:
             case Either(choices):
-                return self.fork(partial(self.attribute, choice, name) for choice in choices)
+                return self._context.fork(partial(self.get, choice, name) for choice in choices)
             case Module():
                 return self._module_attribute(owner, name)
             case Instance() if owner.cls == SUPER:
@@ -54,25 +58,39 @@ class Objects(Imports):
                 found = self._inherited(owner.lineage, name)
                 return owner.name if name == "__name__" else self._bind(found, owner)
             case External():
-                return models.outside_attribute(self, owner, name)
+                return models.outside_attribute(self._context, owner, name)
             case Decorated() if name in ("setter", "deleter"):
                 return Bound(External("first"), (owner,))
-        return models.builtin_attribute(self, owner, name)
+        return models.builtin_attribute(self._context, owner, name)
+
+    def get_or_unknown(self, owner: Value, name: str) -> Value:
+        """Return an attribute. Only the system's own modules are trusted to lack one."""
+        found = self.get(owner, name)
+        self._context.doubts += MISSING in options(found) or isinstance(found, Unknown)
+        if (found := present(found)) is not MISSING:
+            return found
+        if owner is None or isinstance(owner, External):
+            raise Raised("AttributeError")
+        return Unknown(f"the attribute {name}")
 
     def _module_attribute(self, module: Module, name: str) -> Value:
         key = f"{module.key}/{name}"
-        if self.layout.has(key) and not module.opened and name not in module.slots:
-            return self.module(key)
-        value = self.global_value(module, name)
-        if value is MISSING and self.layout.has(key):
-            return self.module(key)
+        if self._context.layout.has(key) and not module.opened and name not in module.slots:
+            return self._context.module(key)
+        value = self._globals.value(module, name)
+        if value is MISSING and self._context.layout.has(key):
+            return self._context.module(key)
         if value is MISSING:
-            value = self.starred_value(module, name)
+            value = self._globals.starred_value(module, name)
         if value is MISSING and isinstance(
-            hook := self.global_value(module, "__getattr__"), Function
+            hook := self._globals.value(module, "__getattr__"), Function
         ):
-            return self.call(hook, [name], {})
-        return models.guess_attribute(self, value, name) if isinstance(value, Unknown) else value
+            return self._context.call(hook, [name], {})
+        return (
+            models.guess_attribute(self._context, value, name)
+            if isinstance(value, Unknown)
+            else value
+        )
 
     def _instance_attribute(self, instance: Instance, name: str) -> Value:
         own = instance.slots.get(name, MISSING)
@@ -85,7 +103,7 @@ class Objects(Imports):
         if found is MISSING or isinstance(found, Unknown):
             hook = self._inherited(lineage, "__getattr__")
             if isinstance(hook, Function) or (isinstance(hook, External) and found is not MISSING):
-                found = self.call(hook, [instance, name], {})
+                found = self._context.call(hook, [instance, name], {})
         return either([present(own), found]) if own is not MISSING else found
 
     def _inherited(self, lineage: list[Value] | tuple[Value, ...], name: str) -> Value:
@@ -95,9 +113,9 @@ class Objects(Imports):
                 if name in cls.slots:
                     return present(cls.slots[name])
             elif isinstance(cls, External) and models.is_known(f"{cls.name}.{name}"):
-                return self.attribute(cls, name)
-            elif cls not in (External("builtins.object"), NAMED_TUPLE):
-                found = models.guess_attribute(self, unknown_from([cls], name), name)
+                return self.get(cls, name)
+            elif cls not in (_OBJECT, NAMED_TUPLE):
+                found = models.guess_attribute(self._context, unknown_from([cls], name), name)
         return found
 
     def _bind(self, found: Value, receiver: Value) -> Value:
@@ -111,14 +129,14 @@ class Objects(Imports):
             case Decorated("classmethod", function):
                 return Bound(function, (receiver.cls if is_instance else receiver,))
             case Decorated("property", function) if is_instance:
-                return self.call(function, [receiver], {})
+                return self._context.call(function, [receiver], {})
             case Function() | Decorated("contextmanager") if is_instance:
                 return Bound(found, (receiver,))
             case External(name) if is_instance and models.is_method(name):
                 return Bound(found, (receiver,))
             case Instance(cls=Class() as cls):
                 if isinstance(getter := self._inherited(cls.lineage, "__get__"), Function):
-                    return self.call(getter, [found, receiver, Unknown("a class")], {})
+                    return self._context.call(getter, [found, receiver, Unknown("a class")], {})
         return found
 
     def special_method(self, owner: Value, name: str) -> Value:
@@ -129,22 +147,22 @@ class Objects(Imports):
         is_known = isinstance(found, Function | External | Decorated)
         return self._bind(found, owner) if is_known else None
 
-    def set_attribute(self, owner: Value, name: str, value: Value) -> None:
+    def set(self, owner: Value, name: str, value: Value) -> None:
         if isinstance(owner, Either):
-            self.fork(partial(self.set_attribute, option, name, value) for option in owner.options)
+            self._context.fork(partial(self.set, option, name, value) for option in owner.options)
         elif isinstance(owner, External):
-            self.write(self.patches, f"{owner.name}.{name}", value)
+            self._context.write(self._context.patches, f"{owner.name}.{name}", value)
         elif isinstance(owner, Function):
-            self.write(owner.attributes, name, value)
+            self._context.write(owner.attributes, name, value)
         elif isinstance(owner, Module | Class | Instance):
             if isinstance(owner, Module):
-                self.global_value(owner, name)
-            self._set(owner, name, value)
+                self._globals.value(owner, name)
+            self._set_slot(owner, name, value)
 
-    def _set(self, owner: Holder, name: str, value: Value) -> None:
+    def _set_slot(self, owner: Holder, name: str, value: Value) -> None:
         if isinstance(owner, Instance) and isinstance(owner.cls, Class):
             descriptor = self._inherited(owner.cls.lineage, name)
             if setter := self.special_method(descriptor, "__set__"):
-                self.call(setter, [owner, value], {})
+                self._context.call(setter, [owner, value], {})
                 return
-        self.write(owner, name, value)
+        self._context.write(owner, name, value)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from tvmbuild.pysource.loads import models
-from tvmbuild.pysource.loads.evaluator.statements import Statements
+from tvmbuild.pysource.loads.context import DEFAULT_IMPORT_FLAGS, REST
+from tvmbuild.pysource.loads.evaluator import Evaluator
 from tvmbuild.pysource.loads.layout import SITE
-from tvmbuild.pysource.loads.machine import DEFAULT_IMPORT_FLAGS, REST
 from tvmbuild.pysource.loads.outline import Definition
 from tvmbuild.pysource.loads.recorder import Site
 from tvmbuild.pysource.loads.state import Jump
@@ -22,6 +22,7 @@ from tvmbuild.pysource.loads.values import (
     Instance,
     Module,
     Value,
+    bounded,
     clock,
     either,
     options,
@@ -30,43 +31,50 @@ from tvmbuild.pysource.loads.values import (
 _ARGUMENTS = {REST: ANY_ARGUMENT}
 
 
-class Process(Statements):
-    changed_flags_in_trial = False
-    """Whether the last call of `try_function` set the import flags at any time."""
+class EntryPoints:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._layout = evaluator, evaluator.layout
+        self.changed_flags_in_trial = False
+        """Whether the last call of `try_function` set the import flags at any time."""
 
     def run_pth(self, member: str) -> None:
         """Do what `site` does with a .pth file: run its import lines, and search its folders."""
-        for number, line in enumerate(self.layout.text(member).split(b"\n"), 1):
+        for number, line in enumerate(self._layout.text(member).split(b"\n"), 1):
             text = line.decode("utf-8", "replace").strip()
             if text.startswith(("import ", "import\t")):
                 self._run_pth_line(Site(member, number), text)
-            elif text and not text.startswith("#") and len(self.sys_path.items) < 32:
-                self.sys_path.slots["items"] += (posixpath.join(SITE, text),)
+            elif text and not text.startswith("#"):
+                path = self._evaluator.sys_path
+                path.slots["items"] = bounded((*path.items, posixpath.join(SITE, text)))
 
     def _run_pth_line(self, site: Site, text: str) -> None:
         def run() -> None:
-            self.frame = Frame(Module(f"{SITE}/site", ""))
-            self.frame.module.slots["sitedir"] = SITE
-            self.frame.source = site.member
-            self.run_text(text)
+            self._evaluator.frame = Frame(Module(f"{SITE}/site", ""))
+            self._evaluator.frame.module.slots["sitedir"] = SITE
+            self._evaluator.frame.source = site.member
+            self._evaluator.run_text(text)
 
-        self.run_apart(run, site, may_load=True)
+        self._evaluator.run_isolated(run, site, may_load=True)
 
     def import_as_user(self, key: str) -> None:
-        site = Site(self.layout.modules[key], 1)
-        self.run_apart(lambda: self.import_with_parents(key), site, may_load=False)
+        site = Site(self._layout.modules[key], 1)
+        self._evaluator.run_isolated(
+            lambda: self._evaluator.importer.import_with_parents(key), site, may_load=False
+        )
 
     def report_changed_flags(self) -> None:
         """Record that the import flags were left changed, if they were, and restore them."""
-        if flags := self.changed_flags():
-            self.recorder.left_flags(self.flags_site(), either(flags))
-        self.process.slots["flags"] = Flags(DEFAULT_IMPORT_FLAGS)
+        if flags := self._evaluator.changed_flags():
+            self._evaluator.recorder.left_flags(self._evaluator.flags_site(), either(flags))
+        self._evaluator.import_flags.slots["flags"] = Flags(DEFAULT_IMPORT_FLAGS)
 
     def value_of(self, key: str, name: str) -> Value:
         found: list[Value] = []
-        site = Site(self.layout.modules[key], 1)
-        read = self.global_value
-        self.run_apart(lambda: found.append(read(self.module(key), name)), site, may_load=False)
+        site = Site(self._layout.modules[key], 1)
+        read = self._evaluator.globals.value
+        self._evaluator.run_isolated(
+            lambda: found.append(read(self._evaluator.module(key), name)), site, may_load=False
+        )
         return either(found)
 
     def try_function(self, key: str, definition: Definition, *, use_defaults: bool) -> Value:
@@ -74,43 +82,49 @@ class Process(Statements):
         node, keywords = definition.node, {} if use_defaults else _ARGUMENTS
 
         def run() -> Value:
-            owner = self.global_value(self.module(key), (*definition.classes, node.name)[0])
+            owner = self._evaluator.globals.value(
+                self._evaluator.module(key), (*definition.classes, node.name)[0]
+            )
             for name in definition.classes[1:]:
-                owner = self.attribute(owner, name)
+                owner = self._evaluator.attribute(owner, name)
             # A `def` under a condition that is false makes no function.
-            if not (function := self.closures.get(node)):
+            if not (function := self._evaluator.calls.closures.get(node)):
                 return None
             decorators = {getattr(part, "id", "") for part in node.decorator_list}
             if not definition.classes or "staticmethod" in decorators:
                 is_wrapped = owner is not function and not definition.classes
-                result = self.call(owner if is_wrapped else function, [], keywords)
-                if node in self.called and not isinstance(result, GeneratorContext):
+                result = self._evaluator.call(owner if is_wrapped else function, [], keywords)
+                if node in self._evaluator.calls.called and not isinstance(
+                    result, GeneratorContext
+                ):
                     return result
-                return self.call(function, [], keywords)
+                return self._evaluator.call(function, [], keywords)
             receiver = cls = function.owner or options(owner)[0]
             if isinstance(cls, Class) and "classmethod" not in decorators:
                 receiver = Instance(cls) if node.name == "__init__" else self._made(cls, keywords)
-            return self.call(function, [receiver], keywords)
+            return self._evaluator.call(function, [receiver], keywords)
 
         return self._try(
-            Site(self.layout.modules[key], node.lineno), run, is_whole=node.name != "__enter__"
+            Site(self._layout.modules[key], node.lineno), run, is_whole=node.name != "__enter__"
         )
 
     def _made(self, cls: Class, keywords: dict[str, Value]) -> Value:
         try:
-            return self.call(cls, [], keywords)
+            return self._evaluator.call(cls, [], keywords)
         except Jump:
             return Instance(cls)
 
     def try_closure(self, function: Function) -> None:
         site = Site(function.frame.source, function.node.lineno)
-        self._try(site, lambda: self.call(function, [], {}))
+        self._try(site, lambda: self._evaluator.call(function, [], {}))
 
     def try_partials(self, key: str) -> None:
         """Call each `functools.partial` of a loader that a module offers."""
-        for value in list(self.module(key).slots.values()):
+        for value in list(self._evaluator.module(key).slots.values()):
             if isinstance(value, Bound) and value.args and models.is_loader(value.callee):
-                self._try(Site(self.layout.modules[key], 1), partial(self.call, value, [], {}))
+                self._try(
+                    Site(self._layout.modules[key], 1), partial(self._evaluator.call, value, [], {})
+                )
 
     def _try(self, site: Site, code: Callable[[], Value], *, is_whole: bool = True) -> Value:
         results: list[Value] = []
@@ -122,8 +136,10 @@ class Process(Statements):
                 if is_whole:
                     self.report_changed_flags()
             finally:
-                self.changed_flags_in_trial = any(h is self.process for h, _, _ in self.trail)
-                self.undo(0, started)
+                self.changed_flags_in_trial = any(
+                    holder is self._evaluator.import_flags for holder, _, _ in self._evaluator.trail
+                )
+                self._evaluator.undo(0, started)
 
-        self.run_apart(run, site, may_load=True)
+        self._evaluator.run_isolated(run, site, may_load=True)
         return either(results)

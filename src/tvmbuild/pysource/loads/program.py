@@ -1,0 +1,55 @@
+"""What is known of a distribution's source whatever is being evaluated, and the parsed parts."""
+
+import ast
+from dataclasses import dataclass, field
+
+from tvmbuild.pysource.loads.import_lines import ImportLine, read_imports
+from tvmbuild.pysource.loads.layout import SiteLayout
+from tvmbuild.pysource.loads.names import Names, names_in
+from tvmbuild.pysource.loads.outline import Outline
+from tvmbuild.pysource.loads.values import Function
+
+
+@dataclass
+class Program:
+    layout: SiteLayout
+    loading_words: set[str]
+    """Names whose use may lead to a load: those of loaders, and of their wrappers and aliases."""
+    loading_modules: set[str] = field(default_factory=set)
+    """The keys of the modules that use such names."""
+    preparing: set[str] = field(default_factory=set)
+    """The modules whose calls and assignments run too, since they may set up a load."""
+    run_everything: bool = False
+    """Whether every statement runs in its turn, as is affordable in a small distribution."""
+    generic: set[ast.AST] = field(default_factory=set)
+    """The functions that may load globally, with a path or a mode that their callers choose."""
+    outlines: dict[str, Outline] = field(default_factory=dict)
+    _imports: dict[str, list[ImportLine]] = field(default_factory=dict)
+    _stars: dict[str, list[ImportLine]] = field(default_factory=dict)
+    _names: dict[ast.AST, Names] = field(default_factory=dict)
+
+    def outline(self, member: str) -> Outline:
+        if member not in self.outlines:
+            self.outlines[member] = Outline(self.layout.text(member))
+        return self.outlines[member]
+
+    def imports(self, member: str) -> list[ImportLine]:
+        if member not in self._imports:
+            self._imports[member] = read_imports(self.layout.text(member))
+        return self._imports[member]
+
+    def star_imports(self, member: str) -> list[ImportLine]:
+        if member not in self._stars:
+            self._stars[member] = [line for line in self.imports(member) if line.is_star]
+        return self._stars[member]
+
+    def names(self, function: ast.AST) -> Names:
+        """Return the names in a function, with those in the functions that it defines."""
+        if function not in self._names:
+            self._names[function] = names_in(function, into_functions=True)
+        return self._names[function]
+
+    def may_load(self, function: Function) -> bool:
+        """Return whether a function uses the name of a loader or of a wrapper of one."""
+        is_candidate = self.run_everything or function.frame.module.key in self.loading_modules
+        return is_candidate and not self.loading_words.isdisjoint(self.names(function.node).words)
