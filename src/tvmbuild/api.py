@@ -6,7 +6,6 @@ Nothing here prints, runs code from a wheel, or looks for a policy.
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -98,40 +97,27 @@ def audit(
         raise UsageError(f"fail_on is {fail_on!r}, and must be 'error' or 'warning'")
     if environment == "":
         raise UsageError("environment is an empty string")
-    files, dependencies = [*map(Path, _listed(requirements))], _listed(dependencies)
-    extras, groups = _listed(extras), _listed(groups)
-    if files and (environment is not None or dependencies):
-        raise UsageError("requirements is a whole install, with no environment or dependencies")
-    if not files and (extras or groups):
+    files, extras, groups = [*map(Path, _listed(requirements))], _listed(extras), _listed(groups)
+    if (extras or groups) and not files:
         raise UsageError("extras and groups need requirements")
     with _one_kind_of_error():
         chosen = _policy.Policy() if policy is None else _policy.load(Path(policy))
-        machine = None if target is None else _machines.load(target, [])
-        judge = partial(
-            _audit.audit,
-            target=machine,
+        request = _audit.Request(
+            _listed(targets),
+            dependencies=_listed(dependencies),
+            together=together,
+            environment=None if environment is None else Path(environment),
+            requirements=files,
+            extras=extras,
+            groups=groups,
+            target=None if target is None else _machines.load(target, []),
             platform=platform,
             python=python,
             policy=chosen,
             baseline=_listed(baseline) or None,
             cache=cache,
         )
-        if files:
-            from tvmbuild.audit.installs import auditor
-            from tvmbuild.platforms.interpreters import Interpreter
-
-            interpreter = Interpreter.chosen(python, platform, machine)
-            with auditor(
-                files, _listed(targets), interpreter, judge, extras=extras, groups=groups
-            ) as install:
-                result = install.result()
-        else:
-            result = judge(
-                _listed(targets),
-                dependencies=dependencies,
-                together=together,
-                environment=None if environment is None else Path(environment),
-            )
+        result = _audit.audit(request)
     return _report(result, fail_on or chosen.settings.fail_on)
 
 

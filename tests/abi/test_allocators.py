@@ -9,12 +9,12 @@ import msgspec
 import pytest
 
 from tests.audit.packages import of_rule, package
+from tests.auditing import audit
 from tests.wheels import make_wheel
 from tvmbuild.abi.generate import allocators, from_wheels, headers
 from tvmbuild.abi.tvm_ffi import changes, consumers, differences, header_match, records
 from tvmbuild.abi.tvm_ffi.verdicts import judge
-from tvmbuild.audit import audit
-from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.scanning import read_loose
 from tvmbuild.dists.wheel.reader import read_wheel
 
 OLD, HOOKED, REVERTED = "0.1.12", "0.1.13", "0.1.13.post0"

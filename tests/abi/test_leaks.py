@@ -8,10 +8,10 @@ import msgspec
 import pytest
 
 from tests.audit.packages import of_rule
+from tests.auditing import audit
 from tests.wheels import make_wheel
 from tvmbuild.abi.tvm_ffi import consumers, header_match, records
 from tvmbuild.abi.tvm_ffi.verdicts import judge
-from tvmbuild.audit import audit
 from tvmbuild.dists.wheel.reader import read_wheel
 
 TERMINATE = "__cxa_call_terminate"

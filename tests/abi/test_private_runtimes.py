@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from tests.audit.packages import install, of_rule
+from tests.auditing import audit
 from tests.compiling import MACOS
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 
 OPENS_BOTH = """\
 import ctypes

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from tests.auditing import audit
 from tvmbuild.abi import vendored
-from tvmbuild.audit import audit
 from tvmbuild.compare.survey import survey
 from tvmbuild.dists.index.files import fetch
 

@@ -6,8 +6,8 @@ from functools import cache
 import pytest
 
 from tests.audit.packages import executed, install, of_rule, package
+from tests.auditing import audit
 from tests.compiling import SOURCES
-from tvmbuild.audit import audit
 
 RELEASE = "0.1.11"
 

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.auditing import audit
 from tvmbuild import documents
-from tvmbuild.audit import audit
 from tvmbuild.dists.wheel import provenance
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.audit.packages import install, of_rule, package
-from tvmbuild.audit import audit
+from tests.auditing import audit
 
 
 @pytest.mark.parametrize("installed", [False, True])

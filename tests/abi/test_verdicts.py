@@ -12,7 +12,7 @@ from tests.wheels import make_wheel
 from tvmbuild.abi.tvm_ffi import consumers, differences, header_match, records
 from tvmbuild.abi.tvm_ffi.verdicts import judge
 from tvmbuild.compare.survey import survey
-from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.scanning import read_loose
 
 
 def first(row, version):

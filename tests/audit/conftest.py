@@ -1,7 +1,7 @@
 import pytest
 
+from tests.auditing import audit
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 
 
 @pytest.fixture

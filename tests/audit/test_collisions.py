@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.audit.packages import OPENS, imported, install, of_rule, package
+from tests.auditing import audit
 from tests.compiling import MACOS, SOURCES, WINDOWS
-from tvmbuild.audit import audit
 from tvmbuild.cli import main
 from tvmbuild.repair import repair
 

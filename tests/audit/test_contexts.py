@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from tests.audit.packages import of_rule
+from tests.auditing import audit
 from tests.compiling import LINUX, MACOS, SOURCES
-from tvmbuild.audit import audit
 
 SLOT = "__TVMBackendAllocWorkspace"
 

@@ -10,12 +10,12 @@ import msgspec
 import pytest
 
 from tests.audit.packages import of_rule
+from tests.auditing import audit
 from tests.compiling import SOURCES
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.binary import fatbin
 from tvmbuild.binary.fatbin import Code, GpuCode
-from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.scanning import read_loose
 from tvmbuild.platforms.targets import Target
 
 SM_110 = Target(1, "x86_64", "manylinux_2_39", ("3.12",), (), gpu="sm_110")

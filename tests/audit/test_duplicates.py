@@ -1,8 +1,8 @@
 import pytest
 
 from tests.audit.packages import imported, install, of_rule, package
+from tests.auditing import audit
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 
 
 def duplicates(*wheels):

@@ -10,8 +10,8 @@ import pytest
 from uv import find_uv_bin
 
 from tests.audit.packages import install, of_rule, package
+from tests.auditing import audit
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.cli import main
 
 

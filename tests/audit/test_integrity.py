@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
+from tests.auditing import audit
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 
 RULE = "wheel-integrity"
 INFO = "demo-1.0.dist-info"

@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
+from tests.auditing import audit
 from tests.compiling import LINUX, MACOS, WINDOWS
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 
 RULE = "missing-library"
 

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.auditing import audit
 from tests.compiling import LINUX, MACOS, SOURCES, WINDOWS
-from tvmbuild.audit import audit
 from tvmbuild.linking.families.llvm import FEW
 
 GLOBAL = 'import ctypes\nctypes.CDLL("{}", ctypes.RTLD_GLOBAL)\n'

@@ -10,9 +10,9 @@ import time
 import pytest
 
 from tests.audit.packages import OPENS, executed, install, of_rule, package
+from tests.auditing import audit
 from tests.compiling import MACOS
 from tests.wheels import MANYLINUX
-from tvmbuild.audit import audit
 from tvmbuild.pysource.loads import Tree, find_loads
 
 MUSL, MAC = "py3-none-musllinux_1_2_x86_64", "py3-none-macosx_11_0_arm64"

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.audit.packages import of_rule, package
+from tests.auditing import audit
 from tests.compiling import LINUX, MACOS, SOURCES
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.cli import main
 from tvmbuild.platforms import targets
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.auditing import audit
 from tvmbuild import binary
-from tvmbuild.audit import audit
 from tvmbuild.dists.index.files import fetch
 
 pytestmark = pytest.mark.real

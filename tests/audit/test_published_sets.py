@@ -6,7 +6,7 @@ import pytest
 
 from tests.audit.packages import of_rule
 from tests.audit.test_published import HERE, download
-from tvmbuild.audit import audit
+from tests.auditing import audit
 
 pytestmark = pytest.mark.real
 

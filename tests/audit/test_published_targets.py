@@ -10,7 +10,7 @@ import pytest
 from tests.audit.packages import of_rule
 from tests.audit.test_cuda import listed, needs_cuobjdump
 from tests.audit.test_published import download
-from tvmbuild.audit import audit
+from tests.auditing import audit
 from tvmbuild.dists.wheel.reader import read_wheel
 from tvmbuild.platforms import manylinux, targets
 from tvmbuild.repair import repair

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from tests.auditing import audit
 from tests.worlds import glibc
-from tvmbuild.audit import audit
 from tvmbuild.audit.reading import Reader
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.orders import Processes

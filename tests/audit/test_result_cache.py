@@ -7,8 +7,8 @@ from datetime import date
 
 import pytest
 
+from tests.auditing import audit
 from tests.wheels import BALLAST, make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.audit.findings import Severity
 from tvmbuild.audit.policy.settings import Ignore, Policy, Settings
 from tvmbuild.platforms import targets
@@ -33,7 +33,7 @@ def test_a_repeat_audit_says_the_same_and_imports_no_rule(facts, leaky):
 
     assert (again.returncode, again.stdout) == (first.returncode, first.stdout)
     assert '"llvm-export"' in again.stdout
-    for module in ("tvmbuild.audit.run", "tvmbuild.dists.wheel.reader", "packaging"):
+    for module in ("tvmbuild.audit.run", "tvmbuild.dists.wheel.reader", "tvmbuild.binary.elf"):
         assert (module in first.stderr, module in again.stderr) == (True, False)
 
 

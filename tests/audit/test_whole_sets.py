@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from tests.audit.packages import OPENS, executed, imported, install, of_rule, package
+from tests.auditing import audit
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.cli import main
 
 GLOBAL, ORIGIN = "os.RTLD_GLOBAL", ("-rpath", "$ORIGIN")

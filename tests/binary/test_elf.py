@@ -95,7 +95,7 @@ def test_imports_of_a_library_that_exports_nothing(compiler):
     flags = ("-shared", "-nostdlib", "-fvisibility=hidden", "-fuse-ld=bfd", "-Wl,--hash-style=gnu")
     facts = read(compiler.hosted("user.so", "user.c", *flags))
 
-    assert (facts.exports, list(by_name(facts.imports))) == ((), ["supplied"])
+    assert (tuple(facts.exports), list(by_name(facts.imports))) == ((), ["supplied"])
 
 
 @pytest.mark.parametrize("flag", ["-pie", "-no-pie", "-static"])
@@ -108,7 +108,7 @@ def test_debug_file_is_not_a_library(compiler, tmp_path):
     compiler.run("llvm-objcopy", "--only-keep-debug", library, tmp_path / "libk.debug")
     facts = read(tmp_path / "libk.debug")
 
-    assert (facts.kind, facts.exports) == ("object", ())
+    assert (facts.kind, tuple(facts.exports)) == ("object", ())
 
 
 @pytest.mark.parametrize("target", ["x86_64-linux-gnu", "powerpc-linux-gnu"])
@@ -117,5 +117,5 @@ def test_object(compiler, target):
     facts = read(path)
 
     assert (facts.kind, list(by_name(facts.hidden))) == ("object", ["secret"])
-    defined = by_name(facts.exports + facts.hidden)
+    defined = by_name((*facts.exports, *facts.hidden))
     assert defined.keys() == compiler.nm(path, "--extern-only", "--defined-only")

@@ -38,7 +38,7 @@ def test_archive(compiler, tmp_path, dialect, target):
     compiler.run("llvm-ar", f"--format={dialect}", "rcs", tmp_path / "x.a", long, short)
     parts = binary.read((tmp_path / "x.a").read_bytes())
 
-    assert [(part.part, part.exports[0].name) for part in parts] == [
+    assert [(part.part, next(iter(part.exports)).name) for part in parts] == [
         ("a rather long name.o", "PyInit_user"),
         ("supplier.o", "supplied"),
     ]

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tests.wheels import make_wheel
-from tvmbuild.cache.entries import MIN_WHEEL_SIZE
 from tvmbuild.cli.audit import FORMATS
+from tvmbuild.dists.located import MIN_KEPT_SIZE
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_no_room_to_inflate_a_large_binary(compiler, tmp_path):
 
 
 def test_no_cache_keeps_nothing(run, tmp_path, monkeypatch):
-    wheel = make_wheel(tmp_path, {"demo/large enough to cache": os.urandom(MIN_WHEEL_SIZE)})
+    wheel = make_wheel(tmp_path, {"demo/large enough to cache": os.urandom(MIN_KEPT_SIZE)})
     cache = tmp_path / "cache"
     monkeypatch.setenv("TVMBUILD_CACHE_DIR", str(cache))
     fresh = run(wheel, "--no-cache", "--baseline", wheel)

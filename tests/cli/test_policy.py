@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.auditing import audit
 from tests.compiling import LINUX, MACOS, WINDOWS
 from tests.gate import SEALED, graded, ignore, write_policy
 from tests.wheels import make_wheel
 from tvmbuild import api
-from tvmbuild.audit import audit
 
 EVERYTHING = '["entry", "older", "google::*", "absl::hash()", "mine::absl::wrap"]'
 

@@ -2,24 +2,25 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from functools import partial
 from pathlib import Path
 
 import pytest
-from isal import igzip
 
 import tvmbuild
+from tests.auditing import audit as any_audit
 from tests.compiling import MACOS, WINDOWS
 from tests.wheels import BALLAST, make_wheel
-from tvmbuild.audit import audit as any_audit
-from tvmbuild.audit.run import probes as all_probes
+from tvmbuild.audit.reading import probes as all_probes
 from tvmbuild.binary import fatbin
 from tvmbuild.cache import entries
-from tvmbuild.dists.wheel.facts_cache import FactsCache
+from tvmbuild.dists.facts_cache import FactsCache
+from tvmbuild.dists.located import WheelFile
 from tvmbuild.dists.wheel.reader import read_wheel
 
 # With a snapshot no result is kept, so each audit goes to the facts.
-audit = partial(any_audit, snapshot=True)
+audit = partial(any_audit, with_snapshot=True)
 
 
 @pytest.fixture
@@ -45,15 +46,15 @@ def stamps(folder):
 
 
 def test_an_entry_gives_the_facts_that_reading_does(facts, wheel):
-    probes, keep = (*all_probes(), fatbin.probe), ["*.cc"]
-    FactsCache(probes, keep).read_wheel(wheel)
+    probes = (*all_probes(), fatbin.probe)
+    FactsCache(probes).read(WheelFile(wheel))
     written = stamps(facts)
-    cached = FactsCache(probes, keep).read_wheel(wheel)
+    cached = FactsCache(probes).read(WheelFile(wheel))
 
     assert (len(written), stamps(facts)) == (1, written)
-    assert cached == read_wheel(wheel, probes, keep)
+    assert cached == read_wheel(wheel, probes)
     assert len({type(item) for native in cached.natives for item in native.evidence}) >= 2
-    assert all((cached.kept, cached.defects, cached.unreadable))
+    assert all((cached.sources, cached.defects, cached.unreadable))
 
 
 def test_a_repeat_audit_finds_the_same_wherever_the_wheel_lies(facts, wheel, tmp_path):
@@ -72,7 +73,7 @@ def test_other_bytes_under_the_same_name_size_and_time(facts, tmp_path):
     def write(text):
         path = make_wheel(tmp_path, {**BALLAST, "a.py": text}, compression=0)
         os.utime(path, (0, 0))
-        return FactsCache(all_probes()).read_wheel(path).sources["a.py"]
+        return FactsCache(all_probes()).read(WheelFile(path)).sources["a.py"]
 
     assert (write("x = 1"), write("x = 2")) == (b"x = 1", b"x = 2")
 
@@ -89,9 +90,9 @@ def test_a_name_that_contradicts_the_same_bytes(facts, tmp_path):
     [
         lambda data: b"",
         lambda data: data[:-9],
-        lambda data: data[:-8] + bytes(4) + data[-4:],
+        lambda data: bytes(4) + data[4:],
         lambda data: data[:15] + bytes([data[15] ^ 1]) + data[16:],
-        lambda data: igzip.compress(b"\x81\xa7natives\x01"),
+        lambda data: zlib.crc32(b"\x01").to_bytes(4) + b"\x01",
     ],
     ids=["empty", "cut", "checksum", "bit", "shape"],
 )
@@ -114,15 +115,16 @@ def test_a_cache_that_cannot_be_written(facts, wheel):
 def test_what_has_gone_unused_makes_room(facts, tmp_path, monkeypatch):
     used, unused, new = (make_wheel(tmp_path, BALLAST, name=name) for name in "abc")
     audit([used])
-    (kept,) = facts.iterdir()
+    kept = set(facts.iterdir())
     audit([unused])
-    (dropped,) = set(facts.iterdir()) - {kept}
-    os.utime(kept, (1, 1))
-    os.utime(dropped, (2, 2))
-    monkeypatch.setattr(entries, "MAX_SIZE", kept.stat().st_size * 5 // 2)
+    dropped = set(facts.iterdir()) - kept
+    for path in facts.iterdir():
+        os.utime(path, (1, 1) if path in kept else (2, 2))
+    monkeypatch.setattr(entries, "MAX_SIZE", sum(path.stat().st_size for path in kept) * 2 + 8)
     audit([used, new])
+    left = set(facts.iterdir())
 
-    assert (kept.exists(), dropped.exists(), len(stamps(facts))) == (True, False, 2)
+    assert (kept <= left, dropped & left, len(left)) == (True, set(), 2 * len(kept))
 
 
 def test_an_edit_to_a_reader_is_seen_at_once(facts, wheel, tmp_path):

@@ -1,5 +1,4 @@
 import struct
-import threading
 import tracemalloc
 import zipfile
 
@@ -7,7 +6,6 @@ import pytest
 
 from tests.wheels import make_wheel
 from tvmbuild.dists.wheel import archive
-from tvmbuild.dists.wheel.facts_cache import derived
 from tvmbuild.dists.wheel.reader import read_member, read_wheel
 from tvmbuild.errors import InputError
 
@@ -103,19 +101,3 @@ def test_no_damaged_byte_passes_with_other_contents(tmp_path):
         except InputError:
             continue
         assert wheel.defects or wheel.unreadable or wheel.members == original.members
-
-
-@pytest.mark.parametrize(("padding", "expected"), [(64 << 20, "early"), (2 << 20, "late")])
-def test_chores_fill_only_a_long_wait(compiler, tmp_path, padding, expected):
-    library = compiler.library("libk.so", "kinds.c").read_bytes() + bytes(padding)
-    path = make_wheel(tmp_path, {"demo/libk.so": library, "demo/a.py": "x = 1\n"})
-    begun = threading.Event()
-
-    def chore(sources):
-        begun.set()
-        derived(sources, "note", tuple, lambda: ("early", *sources))
-
-    wheel = read_wheel(path, [lambda *_: begun.wait(1) and None], meanwhile=[chore])
-    found = derived(wheel.sources, "note", tuple, lambda: ("late", *wheel.sources))
-
-    assert found == (expected, "demo/a.py")

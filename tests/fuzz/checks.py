@@ -5,9 +5,9 @@ import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.auditing import audit
 from tvmbuild.abi.tvm_ffi import throw_sites
-from tvmbuild.audit.run import check_subject, probes
-from tvmbuild.audit.subjects import subject_of
+from tvmbuild.audit.reading import probes
 from tvmbuild.binary import Binary, MalformedError, Segment, bodies, fatbin, mangling
 from tvmbuild.dists.distribution import Distribution, read_natives
 from tvmbuild.dists.wheel import dist_info
@@ -90,7 +90,7 @@ def metadata(data: bytes) -> bool:
 
 
 def _judge(distribution: Distribution) -> None:
-    assert all(finding.message for finding in check_subject(subject_of(distribution)))
+    assert all(finding.message for finding in audit([distribution]).findings)
 
 
 @contextmanager

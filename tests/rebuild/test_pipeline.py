@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.auditing import audit
 from tests.rebuild.conftest import HERE, probe_wheel
 from tvmbuild import storage
-from tvmbuild.audit import audit
 from tvmbuild.dists.wheel.writer import rewrite_wheel
 from tvmbuild.rebuild.steps.workspace import EPOCH
 

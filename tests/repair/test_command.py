@@ -11,9 +11,9 @@ import zipfile
 
 import pytest
 
+from tests.auditing import audit
 from tests.wheels import MANYLINUX, make_wheel
 from tvmbuild import documents
-from tvmbuild.audit import audit
 from tvmbuild.cli import main
 from tvmbuild.dists.wheel import provenance
 from tvmbuild.dists.wheel.archive import Archive

@@ -7,9 +7,9 @@ import pytest
 from macholib.mach_o import LC_CODE_SIGNATURE
 from macholib.MachO import MachO
 
+from tests.auditing import audit
 from tests.compiling import LINUX, MACOS
 from tests.repair.conftest import SOURCES, load
-from tvmbuild.audit import audit
 from tvmbuild.repair import RefusalError, repair
 
 

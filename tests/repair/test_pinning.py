@@ -4,10 +4,10 @@ import shlex
 import pytest
 from packaging.requirements import Requirement
 
+from tests.auditing import audit
 from tests.compiling import MACOS
 from tests.repair.conftest import SOURCES
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.cli import main
 from tvmbuild.compare.survey import survey
 from tvmbuild.dists.wheel import metadata

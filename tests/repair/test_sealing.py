@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from tests.auditing import audit
 from tests.compiling import MACOS
 from tests.repair.conftest import SOURCES, load
 from tests.wheels import make_wheel
-from tvmbuild.audit import audit
 from tvmbuild.errors import UsageError
 from tvmbuild.repair import RefusalError, repair
 

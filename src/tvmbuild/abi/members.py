@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from tvmbuild.dists import contents
 from tvmbuild.dists.distribution import Distribution, installed_path
 
 
@@ -11,5 +10,5 @@ def read(distribution: Distribution, wanted: Callable[[str], object]) -> dict[st
     names = {name for name in distribution.members if wanted(installed_path(name))}
     if not names:
         return {}
-    found = contents.read(distribution, names)
+    found = distribution.contents.texts(names)
     return {installed_path(name): content for name, content in found.items()}

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tvmbuild.audit.findings import Finding
+from tvmbuild.audit.pipeline import result_of
+from tvmbuild.audit.request import Progress, Request
 from tvmbuild.audit.results import Artifact, Installation, Origin, Result
 from tvmbuild.dists.requirements import reading
 from tvmbuild.dists.requirements.request import Location
@@ -18,8 +20,8 @@ class Auditor:
     """Audits one request, under whatever further pins it is given."""
 
     resolver: Resolver
-    audit: Callable[..., Result]
-    """`tvmbuild.audit.audit`, with the user's policy, baseline and other options bound."""
+    request: Request
+    progress: Progress
 
     def result(self, pins: Sequence[str] = ()) -> Result:
         return self.judge(self.resolver.install(pins))
@@ -30,7 +32,9 @@ class Auditor:
             on_this_machine=request.interpreter.platform_tag is None,
             unread=tuple((one.name, one.reason) for one in install.unaudited),
         )
-        result = self.audit([one.wheel for one in install.packages], installation=installation)
+        wheels = [package.wheel for package in install.packages]
+        resolved = replace(self.request, requirements=(), targets=wheels, installation=installation)
+        result = result_of(resolved, self.progress)
         origins = {one.wheel: _origin(one.location, one.required_by) for one in install.packages}
         origins |= {Path(one.name): _origin(one.location, ()) for one in install.unaudited}
         linked = {one.name for one in request.wanted if one.requirement.url}
@@ -50,19 +54,18 @@ class Auditor:
 
 @contextmanager
 def auditor(
-    files: Sequence[Path],
-    added: Sequence[str],
-    interpreter: Interpreter,
-    audit: Callable[..., Result],
-    *,
-    extras: Iterable[str] = (),
-    groups: Iterable[str] = (),
+    request: Request,
+    progress: Progress,
     on_download: Callable[[str, int, int], None] = lambda *_: None,
 ) -> Iterator[Auditor]:
-    """Yield the auditor of what these files, and the `added` requirements or wheels, ask for."""
-    request = reading.read(files, added, interpreter, extras=extras, groups=groups)
-    with Resolver(request, on_download) as resolver:
-        yield Auditor(resolver, audit)
+    """Yield the auditor of what the request's files ask for, with its targets added."""
+    interpreter = Interpreter.chosen(request.python, request.platform, request.target)
+    added = [str(target) for target in request.targets]
+    wanted = reading.read(
+        request.requirements, added, interpreter, extras=request.extras, groups=request.groups
+    )
+    with Resolver(wanted, on_download) as resolver:
+        yield Auditor(resolver, request, progress)
 
 
 def _origin(location: Location | None, required_by: tuple[str, ...]) -> Origin:

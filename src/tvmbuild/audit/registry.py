@@ -38,6 +38,7 @@ RULES = {
     name: Rule(name, **fields)
     for name, fields in documents.read_toml(Path(__file__).with_suffix(".toml")).items()
 }
+SET_RULES = frozenset(name for name, rule in RULES.items() if rule.needs == "set")
 
 
 def rule_named(name: str) -> Rule:

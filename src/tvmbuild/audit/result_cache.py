@@ -1,140 +1,94 @@
-"""The result of an audit, kept for a run that has the same bytes and the same settings.
+"""The result of an audit, kept for a request with the same settings and unchanged inputs.
 
 It earns its place beside the cache of facts by sparing the import of the readers and the rules,
-which takes longer than all the rest of a repeat audit.
+which takes longer than all the rest of a repeat audit. A result also depends on the machine's
+libraries, so it is kept with each search that it made for one, and those are made again.
 """
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
 import msgspec
 
-from tvmbuild import documents
+from tvmbuild import documents, threads
 from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.fixes import Fix
-from tvmbuild.audit.policy.settings import Policy
-from tvmbuild.audit.results import Artifact, Installation, Result
-from tvmbuild.cache import entries
-from tvmbuild.cache.entries import Hashed
-from tvmbuild.dists.wheel.folders import wheels_in
-from tvmbuild.documents import Table
+from tvmbuild.audit.locating import Inputs
+from tvmbuild.audit.request import Request
+from tvmbuild.audit.results import Artifact, Result
+from tvmbuild.cache import codec, entries
+from tvmbuild.dists.located import Located, WheelFile
+from tvmbuild.platforms.host_libraries import HostLibraries, LibrarySearch
 
-Kept = tuple[tuple[Artifact, ...], tuple[Finding, ...], Fix | None]
+
+class _Entry(msgspec.Struct):
+    searches: list[tuple[LibrarySearch, bool]]
+    artifacts: tuple[Artifact, ...]
+    policy_findings: tuple[Finding, ...]
+    remedy: Fix | None
 
 
 @dataclass(frozen=True)
 class CachedResult:
     entry: Path
-    version: str
-    names: Sequence[str | Path]
-    hashes: Mapping[Path, Hashed]
+    inputs: Sequence[Located]
     policy: Path | None
 
     @classmethod
-    def of(
-        cls,
-        targets: Sequence[str | Path],
-        dependencies: Sequence[str | Path],
-        policy: Policy,
-        target: Table | None,
-        *,
-        together: bool,
-        installation: Installation | None = None,
-    ) -> Self | None:
-        """Return the cache entry of a run, or None if its inputs are not all local wheels.
-
-        An input that cannot be read also gives None, and the audit then reports it.
-        """
-        try:
-            groups = [_files(targets), _files(dependencies)]
-            paths = [path for group in groups for path in group]
-            if (
-                not all(path.suffix.lower() == ".whl" and path.is_file() for path in paths)
-                or all(path.stat().st_size < entries.MIN_WHEEL_SIZE for path in paths)
-                or not (version := entries.tool_version())
-            ):
-                return None
-            hashes = _hashed(paths)
-            machine = machine_state() if installation and installation.on_this_machine else None
-        except (OSError, ValueError):
+    def of(cls, request: Request, inputs: Inputs) -> Self | None:
+        """Return the entry for a request, or None if its result is not one to keep."""
+        wants_more = request.baselines or request.with_snapshot or request.with_model
+        groups = (inputs.targets, inputs.dependencies, *inputs.environments.values())
+        located = [source for source in chain(*groups) if isinstance(source, Located)]
+        if not request.cache or wants_more or len(located) < sum(map(len, groups)):
             return None
-        # A fix quotes the path as it was given, and two paths to one file are audited once.
-        wheels = [[(str(p), os.path.realpath(p), hashes[p].sha256) for p in g] for g in groups]
+        try:
+            if not any(source.is_worth_keeping for source in located):
+                return None
+            _hash_at_once([source for source in located if isinstance(source, WheelFile)])
+            # A fix quotes a path as it was given.
+            identities = [(str(source.path), source.identity) for source in located]
+        except OSError:
+            return None  # The audit reports it.
+        if not (
+            all(identity for _, identity in identities) and (version := entries.tool_version())
+        ):
+            return None
+        policy = request.policy
+        expired = [ignore.has_expired(policy.today) for ignore in policy.settings.ignore]
         key = (
-            wheels,
             version,
-            settings_key(policy, target, together=together),
-            installation,
-            machine,
+            identities,
+            [*map(len, groups), request.environment, *inputs.environments],
+            documents.digest(policy.settings, expired, request.target),
+            (policy.path, request.is_set, request.installation, request.loaded_globally),
+            request.rules and sorted(request.rules),
         )
-        entry = entries.named(*key).with_suffix(".result")
-        return cls(entry, version, [*targets, *dependencies], hashes, policy.path)
+        return cls(entries.named(*key).with_suffix(".result"), located, policy.path)
 
-    def recall(self) -> Result | None:
-        decoder = msgspec.msgpack.Decoder(Kept, dec_hook=lambda _, text: Path(text))
-        kept = entries.load(self.entry, decoder.decode)
-        return kept and restored(kept, self.policy)
+    def recall(self, host: HostLibraries) -> Result | None:
+        kept: _Entry | None = entries.load(self.entry, lambda data: codec.decode(data, _Entry))
+        if kept is None or any(host.finds(search) != found for search, found in kept.searches):
+            return None
+        return Result(kept.artifacts, (), self.policy, kept.policy_findings, remedy=kept.remedy)
 
-    def keep(self, result: Result) -> None:
+    def keep(self, result: Result, host: HostLibraries) -> None:
         """Store the result, unless an input has changed or could not be read.
 
         A failure to read may be this machine's fault, so the next run must try again.
         """
-        if result.failures or not self._is_current():
-            return
-        kept = stored(result)
-        entries.save(self.entry, lambda: msgspec.msgpack.encode(kept, enc_hook=os.fspath))
-        entries.trim()
-
-    def _is_current(self) -> bool:
-        try:
-            same_files = self.hashes.keys() == set(_files(self.names))
-        except OSError:
-            return False
-        return (
-            same_files
-            and all(hashed.is_current() for hashed in self.hashes.values())
-            # The rules are imported after the key is made.
-            and entries.tool_version() == self.version
-        )
+        is_current = all(source.is_current() for source in self.inputs)
+        if is_current and not result.failures and entries.is_code_unchanged():
+            searches = [*host.answers.items()]
+            kept = _Entry(searches, result.artifacts, result.policy_findings, result.remedy)
+            entries.save(self.entry, lambda: codec.encode(kept))
+            entries.trim()
 
 
-def settings_key(policy: Policy, target: Table | None, *, together: bool) -> tuple[str, str]:
-    expired = [ignore.has_expired(policy.today) for ignore in policy.settings.ignore]
-    settings = documents.digest(policy.settings, expired, target, together)
-    return str(policy.path), settings
-
-
-def stored(result: Result) -> Kept:
-    return result.artifacts, result.policy_findings, result.remedy
-
-
-def restored(kept: Kept, policy: Path | None) -> Result:
-    return Result(kept[0], (), policy, kept[1], remedy=kept[2])
-
-
-def _files(names: Sequence[str | Path]) -> list[Path]:
-    """Return the paths that the names stand for, with each folder replaced by its wheels.
-
-    A missing file or an empty folder stays in the list, so that it is not taken for a pass.
-    """
-    folders = {name: wheels_in(Path(name)) for name in names if name and Path(name).is_dir()}
-    return [path for name in names for path in folders.get(name) or [Path(name)]]
-
-
-def machine_state() -> object:
-    from tvmbuild.platforms import host_libraries
-
-    return host_libraries.state()
-
-
-def _hashed(paths: Sequence[Path]) -> dict[Path, Hashed]:
-    if len(paths) == 1:
-        return {paths[0]: Hashed.of(paths[0])}
-    from tvmbuild import threads
-
+def _hash_at_once(wheels: Sequence[WheelFile]) -> None:
     with threads.pool() as pool:
-        return dict(zip(paths, pool.map(Hashed.of, paths), strict=True))
+        for hashing in [pool.submit(getattr, wheel, "identity") for wheel in wheels]:
+            hashing.result()

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from tvmbuild.audit.findings import Comparison, Finding, Severity, Waiver
 from tvmbuild.audit.fixes import Fix
+from tvmbuild.errors import InputError
 
 if TYPE_CHECKING:
     from tvmbuild.audit.policy.baseline import Baseline
+    from tvmbuild.audit.subjects import Run
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,20 @@ class Result:
     """This audit as the baseline of later ones, if that was asked for."""
     remedy: Fix | None = None
     """For a set that has errors, the command that mends them all, or why there is none."""
+    model: "Run | None" = field(default=None, repr=False, compare=False)
+    """What the rules saw, if that was asked for, and there was one process to judge."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         own = (finding for artifact in self.artifacts for finding in artifact.findings)
         return (*own, *self.policy_findings)
+
+    def whole_model(self) -> "Run":
+        """Return the `model`. Raises InputError if any part of it could not be made."""
+        if self.failures:
+            raise InputError(self.failures[0].message, self.failures[0].remedy)
+        assert self.model
+        return self.model
 
     def exit_status(self, fail_on: Severity = Severity.ERROR) -> int:
         """0 passed, 1 findings at or above `fail_on`, 2 something could not be read."""

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from tvmbuild.binary.facts import Binary, Image, Segment, Symbol
+from tvmbuild.binary.facts import Binary, Image, Segment
 from tvmbuild.binary.span import MalformedError, Span
+from tvmbuild.binary.symbols import Exports, Symbol
 
 __all__ = [
     "HEAD_SIZE",
     "Binary",
+    "Exports",
     "Image",
     "MalformedError",
     "Segment",

@@ -1,66 +1,115 @@
 """ELF, read as the loader reads it: through the program headers, with no need of sections.
 
-pyelftools parses the headers and records. The tables that grow with the library (symbols,
-relocations, hash buckets) are decoded in bulk, which is over ten times faster than by the entry.
+An install has up to a thousand libraries, so records are unpacked with `struct`, which is over ten
+times faster than pyelftools, and the tables that grow with a library are kept as columns.
 """
 
+import re
 import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cached_property
+from itertools import compress, count
+from typing import NamedTuple
 
-from elftools.construct import ConstructError
-from elftools.elf.structs import ELFStructs
-
-from tvmbuild.binary.facts import (
-    Binary,
-    Binding,
-    Kind,
-    Segment,
-    Symbol,
-    SymbolType,
-    Uses,
-    Visibility,
-)
+from tvmbuild.binary import symbols
+from tvmbuild.binary.facts import Binary, Kind, Segment
 from tvmbuild.binary.span import MAX_RECORDS, MAX_SYMBOLS, MalformedError, Span, at_most
+from tvmbuild.binary.symbols import Column, ElfSymbols, Exports, HashedExports, Symbol, Versions
 
+_EM_MIPS, _EM_PPC64, _EM_S390 = 8, 21, 22
 _ARCHES = {
-    "EM_386": "i686",
-    "EM_ARM": "armv7l",
-    "EM_S390": "s390x",
-    "EM_RISCV": "riscv64",
-    "EM_LOONGARCH": "loongarch64",
+    3: "i686",
+    22: "s390x",
+    40: "armv7l",
+    62: "x86_64",
+    183: "aarch64",
+    243: "riscv64",
+    258: "loongarch64",
 }
-_BINDINGS: dict[int, Binding] = {1: "global", 2: "weak", 10: "unique"}
-_TYPES: dict[int, SymbolType] = {1: "data", 2: "function", 5: "data", 6: "tls", 10: "function"}
-_VISIBILITIES: tuple[Visibility, ...] = ("default", "hidden", "hidden", "protected")
+_KINDS: dict[int, Kind] = {1: "object", 2: "executable", 3: "library"}
+_SEGMENT_TYPES = {
+    1: "PT_LOAD",
+    2: "PT_DYNAMIC",
+    3: "PT_INTERP",
+    7: "PT_TLS",
+    0x6474_E550: "PT_GNU_EH_FRAME",
+    0x6474_E551: "PT_GNU_STACK",
+    0x6474_E552: "PT_GNU_RELRO",
+}
+_TAGS = {
+    1: "DT_NEEDED",
+    2: "DT_PLTRELSZ",
+    3: "DT_PLTGOT",
+    4: "DT_HASH",
+    5: "DT_STRTAB",
+    6: "DT_SYMTAB",
+    7: "DT_RELA",
+    8: "DT_RELASZ",
+    10: "DT_STRSZ",
+    12: "DT_INIT",
+    14: "DT_SONAME",
+    15: "DT_RPATH",
+    16: "DT_SYMBOLIC",
+    17: "DT_REL",
+    18: "DT_RELSZ",
+    20: "DT_PLTREL",
+    21: "DT_DEBUG",
+    23: "DT_JMPREL",
+    24: "DT_BIND_NOW",
+    25: "DT_INIT_ARRAY",
+    27: "DT_INIT_ARRAYSZ",
+    29: "DT_RUNPATH",
+    30: "DT_FLAGS",
+    35: "DT_RELRSZ",
+    36: "DT_RELR",
+    0x6FFF_FEF5: "DT_GNU_HASH",
+    0x6FFF_FFF0: "DT_VERSYM",
+    0x6FFF_FFF9: "DT_RELACOUNT",
+    0x6FFF_FFFA: "DT_RELCOUNT",
+    0x6FFF_FFFB: "DT_FLAGS_1",
+    0x6FFF_FFFC: "DT_VERDEF",
+    0x6FFF_FFFE: "DT_VERNEED",
+}
+_VERSION_RECORDS = {
+    "Elf_Verdef": "4xH6xII",  # vd_ndx, vd_aux, vd_next
+    "Elf_Verdaux": "II",  # vda_name, vda_next
+    "Elf_Verneed": "4xIII",  # vn_file, vn_aux, vn_next
+    "Elf_Vernaux": "6xHII",  # vna_other, vna_name, vna_next
+}
 _PF_X, _PF_W = 1, 2
 _DF_SYMBOLIC, _DF_BIND_NOW = 2, 8
 _DF_1_NOW, _DF_1_GLOBAL, _DF_1_PIE = 1, 2, 0x0800_0000
 _DT_RELA = 7
 _SHT_SYMTAB, _SHN_ABS = 2, 0xFFF1
-_VERSYM_HIDDEN = 0x8000
 
-_Versions = dict[int, tuple[str, str | None]]
-"""By index: a version's name, and the library it is needed from."""
+# Tables for `bytes.translate`, which judges a whole column at once.
+_LOWEST_BIT = bytes(byte & 1 for byte in range(256))
+_WITH_LOWEST_BIT = bytes(byte | 1 for byte in range(256))
+_IS_LOCAL = bytes(byte >> 4 not in symbols.BINDINGS for byte in range(256))
+_IS_HIDDEN = bytes(symbols.VISIBILITIES[byte & 3] == "hidden" for byte in range(256))
+
+
+class ProgramHeader(NamedTuple):
+    p_type: str | int
+    p_flags: int
+    p_offset: int
+    p_vaddr: int
+    p_filesz: int
+    p_memsz: int
+    p_align: int
+
+
+class _GnuHash(NamedTuple):
+    first: int
+    buckets: Column
+    chains: Column
 
 
 def read(span: Span) -> Binary:
-    try:
-        return Reader(span).binary()
-    except ConstructError as error:
-        raise MalformedError(f"an ELF record is invalid: {error}") from None
-
-
-@cache
-def _structs(little: bool, bits: int) -> Any:
-    structs = ELFStructs(little_endian=little, elfclass=bits)
-    structs.create_basic_structs()
-    structs.create_advanced_structs()
-    return structs
+    return Reader(span).binary()
 
 
 class Reader:
@@ -71,25 +120,23 @@ class Reader:
         self.span = span
         self.bits = 32 * elf_class
         self.order = "<" if encoding == 1 else ">"
-        self.structs = _structs(encoding == 1, self.bits)
-        self.header = self.record("Elf_Ehdr", 0)
-        self.loads: list[Any] = []
+        layout = "16xHH12xQQ6xHH2xH2x" if self.bits == 64 else "16xHH8xII6xHH2xH2x"
+        header = span.unpack(self.order + layout, 0, "an Elf_Ehdr record")
+        self.e_type, self.e_machine, self.e_phoff, self.e_shoff = header[:4]
+        self.e_phentsize, self.e_phnum, self.e_shnum = header[4:]
+        self.loads: list[ProgramHeader] = []
         self.tags: dict[str, list[int]] = defaultdict(list)
 
-    def record(self, name: str, offset: int) -> Any:
-        layout = getattr(self.structs, name)
-        size = self.bits // 4 if name == "Elf_Dyn" else layout.sizeof()
-        return layout.parse(self.span.read(offset, size, f"an {name} record"))
-
     def binary(self) -> Binary:
-        kinds: dict[str, Kind] = {"ET_DYN": "library", "ET_EXEC": "executable", "ET_REL": "object"}
-        if self.header.e_type not in kinds:
-            raise MalformedError(f"its ELF type is {self.header.e_type}, which cannot be loaded")
-        arch = _ARCHES.get(self.header.e_machine, str(self.header.e_machine).removeprefix("EM_"))
+        if self.e_type not in _KINDS:
+            kind = _name_in("ENUM_E_TYPE", self.e_type)
+            raise MalformedError(f"its ELF type is {kind}, which cannot be loaded")
+        arch = _ARCHES.get(self.e_machine) or _name_in("ENUM_E_MACHINE", self.e_machine)
+        is_ppc64le = (self.e_machine, self.order) == (_EM_PPC64, "<")
         binary = Binary(
             format="elf",
-            kind=kinds[self.header.e_type],
-            arch="ppc64le" if (arch, self.order) == ("PPC64", "<") else arch.lower(),
+            kind=_KINDS[self.e_type],
+            arch="ppc64le" if is_ppc64le else arch.removeprefix("EM_").lower(),
             bits=self.bits,
             byte_order="little" if self.order == "<" else "big",
         )
@@ -98,30 +145,32 @@ class Reader:
     def relocatable(self, binary: Binary) -> Binary:
         # sh_type, sh_offset, sh_size, sh_link
         layout = self.order + ("4xI16xQQI20x" if self.bits == 64 else "4xI8xIII12x")
-        start, what = self.header.e_shoff, "the section table"
+        start, what = self.e_shoff, "the section table"
         # With 65,280 sections or more, the count is in the first section header.
-        count = self.header.e_shnum or self.span.unpack(layout, start, what)[2]
+        total = self.e_shnum or self.span.unpack(layout, start, what)[2]
         sections = list(
-            self.span.table(layout, start, at_most(MAX_SYMBOLS, count, "sections"), what)
+            self.span.table(layout, start, at_most(MAX_SYMBOLS, total, "sections"), what)
         )
         for kind, offset, size, link in sections:
             if kind == _SHT_SYMTAB:
-                if link >= count:
+                if link >= total:
                     raise MalformedError("the symbol table has no string table")
                 _, names_offset, names_size, _ = sections[link]
                 strings = self.span.within(names_offset, names_size, "the string table")
-                symbols = size // (24 if self.bits == 64 else 16)
-                return self.with_symbols(binary, offset, symbols, strings, {}, {})
+                entries = at_most(MAX_SYMBOLS, size // (24 if self.bits == 64 else 16), "symbols")
+                return _with_symbols(binary, *self.columns(offset, bytes(entries), strings, {}))
         return binary
 
-    def program_headers(self) -> list[Any]:
-        header = self.header
-        if header.e_phnum and header.e_phentsize != self.structs.Elf_Phdr.sizeof():
+    def program_headers(self) -> list[ProgramHeader]:
+        is_wide = self.bits == 64
+        if self.e_phnum and self.e_phentsize != (56 if is_wide else 32):
             raise MalformedError("its program headers have the wrong size")
-        programs = [
-            self.record("Elf_Phdr", header.e_phoff + index * header.e_phentsize)
-            for index in range(header.e_phnum)
-        ]
+        layout = self.order + ("IIQQ8xQQQ" if is_wide else "III4xIIII")
+        programs, what = [], "an Elf_Phdr record"
+        for kind, *row in self.span.table(layout, self.e_phoff, self.e_phnum, what):
+            if not is_wide:
+                row.insert(0, row.pop(4))  # p_flags
+            programs.append(ProgramHeader(_SEGMENT_TYPES.get(kind, kind), *row))
         self.loads = [program for program in programs if program.p_type == "PT_LOAD"]
         return programs
 
@@ -152,13 +201,15 @@ class Reader:
         self.read_tags(dynamic)
         return self.dynamic(binary, any(program.p_type == "PT_INTERP" for program in programs))
 
-    def read_tags(self, dynamic: Any) -> None:
+    def read_tags(self, dynamic: ProgramHeader) -> None:
         start, step = self.offset(dynamic.p_vaddr), self.bits // 4
+        layout = self.order + ("QQ" if self.bits == 64 else "II")
         for index in range(min(dynamic.p_filesz // step, MAX_RECORDS)):
-            entry = self.record("Elf_Dyn", start + index * step)
-            if entry.d_tag == "DT_NULL":
+            tag, value = self.span.unpack(layout, start + index * step, "an Elf_Dyn record")
+            if not tag:
                 return
-            self.tags[entry.d_tag].append(entry.d_val)
+            if tag in _TAGS:
+                self.tags[_TAGS[tag]].append(value)
         raise MalformedError("its dynamic segment has no end")
 
     def tag(self, name: str) -> int:
@@ -167,7 +218,7 @@ class Reader:
     def offset(self, address: int) -> int:
         for load in self.loads:
             if 0 <= address - load.p_vaddr < load.p_filesz:
-                return int(load.p_offset + address - load.p_vaddr)
+                return load.p_offset + address - load.p_vaddr
         raise MalformedError(f"a dynamic table is at {address:#x}, outside every segment")
 
     def table_at(self, name: str) -> int:
@@ -202,134 +253,181 @@ class Reader:
             versions_defined=tuple(name for _, (name, lib) in sorted(versions.items()) if not lib),
             versions_needed=tuple((lib, name) for name, lib in versions.values() if lib),
         )
-        relocated = self.relocated()
-        # A GNU hash table that holds no definition does not tell how many imports there are.
-        count = max(self.hashed_count(), max(relocated, default=0) + 1)
-        table = self.table_at("DT_SYMTAB")
-        return self.with_symbols(binary, table, count, strings, relocated, versions)
+        gnu_hash, uses = self.gnu_hash, self.uses()
+        table, sections = self.columns(self.table_at("DT_SYMTAB"), uses, strings, versions)
+        return _with_symbols(binary, table, sections, gnu_hash)
 
-    def words(self, code: str, offset: int, count: int, what: str) -> "array[int]":
+    def words(self, code: str, offset: int, length: int, what: str) -> Column:
         words = array(code)
-        words.frombytes(self.span.read(offset, count * words.itemsize, what))
+        words.frombytes(self.span.read(offset, length * words.itemsize, what))
         if (self.order == "<") != (sys.byteorder == "little"):
             words.byteswap()
         return words
 
     def hashed_count(self) -> int:
         """Return the number of dynamic symbols, which only the hash table records."""
-        what = "the hash table"
-        if not self.tags["DT_GNU_HASH"]:
-            # On s390x GNU ld writes 64-bit words, whose upper halves are zero; lld does not.
-            words = self.words("I", self.table_at("DT_HASH"), 4, what)
-            return words[3] if self.header.e_machine == "EM_S390" and not words[0] else words[1]
-        start = self.table_at("DT_GNU_HASH")
-        buckets, first, bloom, _ = self.words("I", start, 4, what)
-        start += 16 + bloom * self.bits // 8
-        last = max(self.words("I", start, buckets, what), default=0)
-        if last < first:
-            return first
-        chains = start + 4 * (buckets - first)
-        while not self.words("I", chains + 4 * last, 1, what)[0] & 1:
-            last = at_most(MAX_SYMBOLS, last + 1, "symbols")
-        return last + 1
+        if self.gnu_hash:
+            return self.gnu_hash.first + len(self.gnu_hash.chains)
+        # On s390x GNU ld writes 64-bit words, whose upper halves are zero; lld does not.
+        words = self.words("I", self.table_at("DT_HASH"), 4, "the hash table")
+        return words[3] if self.e_machine == _EM_S390 and not words[0] else words[1]
 
-    def relocated(self) -> dict[int, Uses]:
-        """Return how the dynamic relocations use each symbol that they name, by its index."""
+    @cached_property
+    def gnu_hash(self) -> _GnuHash | None:
+        if not self.tags["DT_GNU_HASH"]:
+            return None
+        start, what = self.table_at("DT_GNU_HASH"), "the hash table"
+        length, first, bloom, _ = self.words("I", start, 4, what)
+        start += 16 + bloom * self.bits // 8
+        buckets = self.words("I", start, length, what)
+        start += 4 * length
+        last = at_most(MAX_SYMBOLS, max(buckets, default=0), "symbols")
+        if last < first:
+            return _GnuHash(first, buckets, array("I"))
+        while not self.words("I", start + 4 * (last - first), 1, what)[0] & 1:
+            last = at_most(MAX_SYMBOLS, last + 1, "symbols")
+        return _GnuHash(first, buckets, self.words("I", start, last + 1 - first, what))
+
+    def uses(self) -> bytes:
+        """Return, for each dynamic symbol, the kinds of relocation that name it."""
         plt_width = 3 if self.tag("DT_PLTREL") == _DT_RELA else 2
         calls = self.named_in("DT_JMPREL", "DT_PLTRELSZ", plt_width)
         others = self.named_in("DT_RELA", "DT_RELASZ", 3) | self.named_in("DT_REL", "DT_RELSZ", 2)
-        uses: dict[int, Uses] = dict.fromkeys(others, "address")
-        uses.update(dict.fromkeys(calls, "call"))
-        uses.update(dict.fromkeys(calls & others, "both"))
-        return uses
+        # A GNU hash table that holds no definition does not tell how many imports there are.
+        length = max(self.hashed_count(), max(calls | others, default=0) + 1)
+        uses = bytearray(at_most(MAX_SYMBOLS, length, "symbols"))
+        for index in others:
+            uses[index] = symbols.BY_ADDRESS
+        for index in calls:
+            uses[index] |= symbols.BY_CALL
+        return bytes(uses)
 
     def named_in(self, table: str, size: str, width: int) -> set[int]:
         """Return the indexes of the symbols in a table of relocations of `width` fields each."""
-        if not self.tag(size):
+        if not (length := self.tag(size)):
             return set()
-        words = self.words("I", self.table_at(table), self.tag(size) // 4, "a relocation table")
+        start, what = self.table_at(table), "a relocation table"
+        self.span.within(start, length, what)
+        # Most are relative ones, which name no symbol and come first.
+        relative = min(length, self.tag(f"{table}COUNT") * width * self.bits // 8)
+        words = self.words("I", start + relative, (length - relative) // 4, what)
         if self.bits == 32:
             return {info >> 8 for info in set(words[1::width])}
         # The symbol is the high half of r_info, except on MIPS, where it always is first.
-        low_first = self.order == "<" and self.header.e_machine != "EM_MIPS"
+        low_first = self.order == "<" and self.e_machine != _EM_MIPS
         return set(words[2 + low_first :: 2 * width])
 
-    def chain(self, name: str, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+    def version_records(self, kind: str, offset: int) -> Iterator[tuple[int, ...]]:
+        """Yield the offset and fields of each record in a list. A last field leads to the next."""
+        layout, what = self.order + _VERSION_RECORDS[kind], f"an {kind} record"
         for _ in range(MAX_RECORDS):
-            record = self.record(name, offset)
-            yield offset, record
-            if not record[link]:
+            *fields, step = self.span.unpack(layout, offset, what)
+            yield offset, *fields
+            if not step:
                 return
-            offset += record[link]
+            offset += step
         raise MalformedError("its list of symbol versions has no end")
 
-    def versions(self, strings: Span) -> _Versions:
-        versions: _Versions = {}
+    def versions(self, strings: Span) -> Versions:
+        versions: Versions = {}
         if self.tags["DT_VERDEF"]:
-            for offset, defined in self.chain("Elf_Verdef", self.table_at("DT_VERDEF"), "vd_next"):
+            start = self.table_at("DT_VERDEF")
+            for offset, index, aux in self.version_records("Elf_Verdef", start):
                 # Index 1 names the library itself, and stands for "no version".
-                if defined.vd_ndx > 1:
-                    name = self.record("Elf_Verdaux", offset + defined.vd_aux).vda_name
-                    versions[defined.vd_ndx] = strings.string(name), None
+                if index > 1:
+                    _, name = next(self.version_records("Elf_Verdaux", offset + aux))
+                    versions[index] = strings.string(name), None
         if self.tags["DT_VERNEED"]:
-            seen = 0
-            for offset, need in self.chain("Elf_Verneed", self.table_at("DT_VERNEED"), "vn_next"):
-                library = strings.string(need.vn_file)
-                for _, wanted in self.chain("Elf_Vernaux", offset + need.vn_aux, "vna_next"):
+            start, seen = self.table_at("DT_VERNEED"), 0
+            for offset, file, aux in self.version_records("Elf_Verneed", start):
+                library = strings.string(file)
+                for _, index, name in self.version_records("Elf_Vernaux", offset + aux):
                     seen = at_most(MAX_RECORDS, seen + 1, "symbol versions")
-                    versions[wanted.vna_other] = strings.string(wanted.vna_name), library
+                    versions[index] = strings.string(name), library
         return versions
 
-    def with_symbols(
-        self,
-        binary: Binary,
-        table: int,
-        count: int,
-        strings: Span,
-        relocated: dict[int, Uses],
-        versions: _Versions,
-    ) -> Binary:
-        at_most(MAX_SYMBOLS, count, "symbols")
-        what = "the symbol table"
-        stride = 6 if self.bits == 64 else 4
-        names = strings.strings(self.words("I", table, count * stride, what)[::stride])
-        rows: Iterator[tuple[int, ...]]
-        if self.bits == 64:
-            rows = self.span.table(self.order + "4xBBHQQ", table, count, what)
-        else:
-            narrow = self.span.table(self.order + "4xIIBBH", table, count, what)
-            rows = ((*row[2:], *row[:2]) for row in narrow)
-        versym: Sequence[int] = bytes(count)
-        if self.tags["DT_VERSYM"]:
-            versym = self.words("H", self.table_at("DT_VERSYM"), count, "the version table")
+    def columns(
+        self, start: int, uses: bytes, strings: Span, versions: Versions
+    ) -> tuple[ElfSymbols, Column]:
+        """Return the symbol table at `start`, as long as `uses`, and each symbol's section."""
+        entry_size = 24 if self.bits == 64 else 16
 
-        exports: list[Symbol] = []
-        hidden: list[Symbol] = []
-        imports: list[Symbol] = []
-        for index, name, number, (info, other, section, address, size) in zip(
-            range(count), names, versym, rows, strict=True
-        ):
-            binding = _BINDINGS.get(info >> 4)
-            if binding is None or not name:
-                continue
-            version, library = versions.get(number & ~_VERSYM_HIDDEN, (None, None))
-            if section == _SHN_ABS and name == version:
-                continue  # GNU ld emits a marker symbol for each version that it defines.
-            visibility = _VISIBILITIES[other & 3]
-            group = imports if not section else hidden if visibility == "hidden" else exports
-            group.append(
-                Symbol(
-                    name,
-                    binding,
-                    visibility,
-                    _TYPES.get(info & 15, "other"),
-                    size,
-                    address,
-                    index in relocated,
-                    version,
-                    number < _VERSYM_HIDDEN,
-                    library,
-                    relocated.get(index, "address"),
-                )
-            )
-        return replace(binary, exports=tuple(exports), hidden=tuple(hidden), imports=tuple(imports))
+        def column(code: str, offset: int) -> Column:
+            width = array(code).itemsize
+            words = self.words(code, start, len(uses) * entry_size // width, "the symbol table")
+            return words[offset // width :: entry_size // width]
+
+        word = "Q" if self.bits == 64 else "I"
+        info, address, size = (4, 8, 16) if self.bits == 64 else (12, 4, 8)
+        name_offsets = column("I", 0)
+        version_indexes = array("H", bytes(2 * len(uses)))
+        if self.tags["DT_VERSYM"]:
+            at = self.table_at("DT_VERSYM")
+            version_indexes = self.words("H", at, len(uses), "the version table")
+        table = ElfSymbols(
+            strings=strings.string_table(name_offsets),
+            name_offsets=name_offsets,
+            infos=column("B", info).tobytes(),
+            others=column("B", info + 1).tobytes(),
+            addresses=column(word, address),
+            sizes=column(word, size),
+            version_indexes=version_indexes,
+            uses=uses,
+            versions=versions,
+        )
+        return table, column("H", info + 2)
+
+
+def _with_symbols(
+    binary: Binary, table: ElfSymbols, sections: Column, gnu_hash: _GnuHash | None = None
+) -> Binary:
+    """Return the binary with its symbols. Those that are plainly hashed exports stay packed."""
+    length = len(sections)
+    is_hashed = gnu_hash and gnu_hash.first + len(gnu_hash.chains) == length > gnu_hash.first
+    # A name that is not ASCII may be decoded with escapes, and then has another hash.
+    first = gnu_hash.first if gnu_hash and is_hashed and table.strings.isascii() else length
+    unusual = {index for index in _unusual(table, sections) if index >= first}
+    exports: dict[int, Symbol] = {}
+    hidden, imports = [], []
+    for index in (*range(first), *sorted(unusual)):
+        if _IS_LOCAL[table.infos[index]] or not (symbol := table.symbol(index)).name:
+            continue
+        if sections[index] == _SHN_ABS and symbol.name == symbol.version:
+            continue  # GNU ld emits a marker symbol for each version that it defines.
+        if not sections[index]:
+            imports.append(symbol)
+        elif symbol.visibility == "hidden":
+            hidden.append(symbol)
+        else:
+            exports[index] = symbol
+    listed = tuple(symbol for index, symbol in exports.items() if index < first)
+    hashed = None
+    if gnu_hash and first < length:
+        hashed = _hashed(table, gnu_hash, frozenset(unusual - exports.keys()))
+    return replace(
+        binary, exports=Exports(listed, hashed), hidden=tuple(hidden), imports=tuple(imports)
+    )
+
+
+def _unusual(table: ElfSymbols, sections: Column) -> Iterator[int]:
+    """Yield the indexes of the symbols that may be something else than exports."""
+    for flags in (table.infos.translate(_IS_LOCAL), table.others.translate(_IS_HIDDEN)):
+        yield from (match.start() for match in re.finditer(b"\1", flags))
+    yield from compress(count(), map({0, _SHN_ABS}.__contains__, sections))
+
+
+def _hashed(table: ElfSymbols, gnu_hash: _GnuHash, skipped: frozenset[int]) -> HashedExports:
+    # The lowest bit of a chain's entry marks the end of a bucket, and is no part of the hash.
+    chains = bytearray(gnu_hash.chains)
+    lowest_bytes = slice(0 if sys.byteorder == "little" else 3, None, 4)
+    ends = bytes(chains[lowest_bytes].translate(_LOWEST_BIT))
+    chains[lowest_bytes] = chains[lowest_bytes].translate(_WITH_LOWEST_BIT)
+    return HashedExports(table, gnu_hash.first, gnu_hash.buckets, array("I", chains), ends, skipped)
+
+
+def _name_in(enumeration: str, number: int) -> str:
+    """Return the ELF standard's name for a rare constant. pyelftools is slow to import."""
+    from elftools.elf import enums
+
+    names = {value: name for name, value in getattr(enums, enumeration).items()}
+    return str(names.get(number, number))

@@ -4,43 +4,14 @@ import mmap
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-import msgspec
+from tvmbuild.binary.symbols import Exports
+from tvmbuild.binary.symbols import Symbol as Symbol
 
 Image = bytes | mmap.mmap
 """A whole file's bytes. A large file is mapped, so slice what you need and never copy it all."""
 
 Format = Literal["elf", "macho", "pe"]
 Kind = Literal["library", "executable", "object"]
-Binding = Literal["global", "weak", "unique"]
-Visibility = Literal["default", "protected", "hidden"]
-Uses = Literal["address", "call", "both"]
-SymbolType = Literal["function", "data", "tls", "other"]
-
-
-class Symbol(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
-    """An import or a definition. `gc=False`, since a library can have hundreds of thousands."""
-
-    name: str
-    """Mangled, without Mach-O's leading underscore, so that it is the same as on ELF."""
-    binding: Binding = "global"
-    visibility: Visibility = "default"
-    type: SymbolType = "other"
-    size: int = 0
-    """Zero where the format records none (Mach-O, PE)."""
-    address: int = 0
-    relocated: bool = False
-    """The binary's own uses of it go through the loader, so another copy can take its place.
-
-    On ELF a dynamic relocation names it. On Mach-O it is a weak definition, or the image uses the
-    flat namespace.
-    """
-    version: str | None = None
-    default_version: bool = True
-    """False for `name@V`, which only a reference to that version binds; true for `name@@V`."""
-    library: str | None = None
-    """The needed library that an import is tied to, where the format says."""
-    uses: Uses = "address"
-    """How an ELF binary's relocations use it. Only calls, through the PLT, can be bound lazily."""
 
 
 class Segment(NamedTuple):
@@ -88,8 +59,7 @@ class Binary:
     versions_needed: tuple[tuple[str, str], ...] = ()
     """Pairs such as ("libc.so.6", "GLIBC_2.28")."""
     minimum_os: tuple[int, int] | None = None
-    exports: tuple[Symbol, ...] = field(default=(), repr=False)
-    """Definitions that other binaries can bind to."""
+    exports: Exports = field(default_factory=Exports, repr=False)
     hidden: tuple[Symbol, ...] = field(default=(), repr=False)
     """Non-local definitions with hidden visibility, in an object or a sealed library."""
     imports: tuple[Symbol, ...] = field(default=(), repr=False)

@@ -11,8 +11,9 @@ from typing import Any
 
 from macholib import mach_o, ptypes
 
-from tvmbuild.binary.facts import Binary, Binding, Kind, Segment, Symbol
+from tvmbuild.binary.facts import Binary, Kind, Segment
 from tvmbuild.binary.span import MAX_RECORDS, MAX_SYMBOLS, MalformedError, Span, at_most
+from tvmbuild.binary.symbols import Binding, Exports, Symbol
 
 _ARCHES = {7: "i686", 0x100_0007: "x86_64", 12: "armv7l", 0x100_000C: "aarch64", 18: "ppc"}
 _KINDS: dict[int, Kind] = {
@@ -116,7 +117,7 @@ def read(span: Span) -> Binary:
     if trie and trie.size:
         try:
             base = segments[0].address if segments else 0
-            binary = replace(binary, exports=tuple(_walk(trie, base, flat)))
+            binary = replace(binary, exports=Exports(tuple(_walk(trie, base, flat))))
         except (IndexError, ValueError):
             raise MalformedError("its export trie is corrupt") from None
     return binary
@@ -160,7 +161,9 @@ def _with_symbol_table(
         else:
             relocated = flat or binding == "weak"
             exports.append(Symbol(name, binding, address=address, relocated=relocated))
-    return replace(binary, exports=tuple(exports), hidden=tuple(hidden), imports=tuple(imports))
+    return replace(
+        binary, exports=Exports(tuple(exports)), hidden=tuple(hidden), imports=tuple(imports)
+    )
 
 
 def _uleb(data: bytes, position: int) -> tuple[int, int]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import pefile
 
-from tvmbuild.binary.facts import Binary, Segment, Symbol
+from tvmbuild.binary.facts import Binary, Segment
 from tvmbuild.binary.span import MAX_RECORDS, MAX_SYMBOLS, MalformedError, Span, at_most
+from tvmbuild.binary.symbols import Exports, Symbol
 
 _ARCHES = {0x14C: "i686", 0x8664: "x86_64", 0xAA64: "aarch64", 0x1C4: "armv7l"}
 _EXPORTS, _IMPORTS, _DELAY_IMPORTS = 0, 1, 13
@@ -43,7 +44,7 @@ def read(span: Span) -> Binary:
         soname=soname,
         needed=tuple(tables.string(name) for name, _ in needed),
         optional=tuple(tables.string(name) for name, _ in delayed),
-        exports=exports,
+        exports=Exports(exports),
         imports=tuple(imports),
     )
 

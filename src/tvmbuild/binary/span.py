@@ -1,7 +1,8 @@
 """Bounds-checked reading from a binary, in which no offset or count can be trusted."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 from tvmbuild.binary.facts import Image
@@ -17,7 +18,10 @@ MAX_RECORDS = 65_536
 
 
 class MalformedError(InputError):
-    """A binary is truncated, corrupt or past a limit. The caller adds which file it is."""
+    """A binary is truncated, corrupt or past a limit. The caller adds which file it is.
+
+    The message is a part of its finding's key, so it must not be reworded.
+    """
 
 
 class NameBudget:
@@ -70,6 +74,17 @@ class Span:
 
     def string(self, offset: int) -> str:
         return self.strings((offset,))[0]
+
+    def string_table(self, offsets: Sequence[int]) -> bytes:
+        """Return this span's bytes, once it is sure that a name can be read at each offset."""
+        table = self.read(0, self.size, "the string table")
+        if max(offsets, default=-1) > table.rfind(0):
+            raise MalformedError("a name lies outside its string table")
+        # Measured a few at a time, so that the refusal of huge names comes quickly.
+        for start in range(0, len(offsets), 256):
+            some = offsets[start : start + 256]
+            self.budget.spend(sum(map(table.find, repeat(0), some)) - sum(some))
+        return table
 
     def strings(self, offsets: Iterable[int]) -> list[str]:
         """Return the NUL-terminated names at these offsets."""

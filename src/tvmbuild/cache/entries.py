@@ -1,7 +1,7 @@
-"""The audit's cache entries, keyed by the hash of the wheels and of the code that read them.
+"""The audit's cache entries, keyed by the identity of what was read and of the code that read it.
 
-An entry is gzipped MessagePack, decoded against fixed types, so it can hold nothing that runs. One
-that fails its checksum or its types counts as absent. A failure to write an entry is ignored.
+An entry is a checksum and then what `codec` gives. One that fails its checksum or its types counts
+as absent. A failure to write an entry is ignored.
 """
 
 import hashlib
@@ -10,40 +10,23 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from tvmbuild import deflate, storage
 
-MIN_WHEEL_SIZE = 1 << 20
-"""A smaller wheel is read about as fast as it is looked up."""
 MAX_SIZE = 1 << 30
 
 _T = TypeVar("_T")
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("elftools", "macholib", "packaging", "pefile")
 _IMPORTED_AT = time.time()
-_GZIP = 31
-_UNUSABLE = (OSError, ValueError, TypeError, LookupError, msgspec.MsgspecError, deflate.error)
-
-
-class Hashed(NamedTuple):
-    path: Path
-    stamp: tuple[int, ...]
-    sha256: str
-
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        return cls(path, _stamp(path), storage.sha256_of(path))
-
-    def is_current(self) -> bool:
-        """Return whether the file is unchanged since it was hashed."""
-        with suppress(OSError):
-            return _stamp(self.path) == self.stamp
-        return False
+_CHECKSUM_SIZE = 4
+_UNUSABLE = (OSError, ValueError, TypeError, LookupError, msgspec.MsgspecError)
 
 
 def named(*key: object) -> Path:
@@ -52,7 +35,11 @@ def named(*key: object) -> Path:
 
 def load(entry: Path, decode: Callable[[bytes], _T]) -> _T | None:
     try:
-        value = decode(deflate.decompress(entry.read_bytes(), _GZIP))
+        with entry.open("rb") as file:
+            checksum, data = file.read(_CHECKSUM_SIZE), file.read()
+        if checksum != _checksum(data):
+            return None
+        value = decode(data)
     except _UNUSABLE:
         return None
     with suppress(OSError):
@@ -62,10 +49,16 @@ def load(entry: Path, decode: Callable[[bytes], _T]) -> _T | None:
 
 def save(entry: Path, encode: Callable[[], bytes]) -> None:
     storage.cache_dir(hold=False)
-    # A crafted binary can hold a number that MessagePack cannot, and a path need not be Unicode.
+    # A crafted binary can hold a number that MessagePack cannot, and a name need not be Unicode.
     unfit = (OverflowError, UnicodeError, KeyError, TypeError)
     with suppress(OSError, *unfit), storage.whole_file(entry) as partial:
-        partial.write_bytes(deflate.compress(encode(), 1, _GZIP))
+        data = encode()
+        with partial.open("wb") as file:
+            file.writelines((_checksum(data), data))
+
+
+def _checksum(data: bytes) -> bytes:
+    return deflate.crc32(data).to_bytes(_CHECKSUM_SIZE)
 
 
 def trim() -> None:
@@ -84,15 +77,23 @@ def tool_version() -> str | None:
 
     None if a file has changed under this process, which may then be running other code.
     """
-    digest = hashlib.sha256(f"{sys.version} {sys.platform}".encode())
+    return _hash_of_code() if is_code_unchanged() else None
+
+
+def is_code_unchanged() -> bool:
+    """Return whether tvmbuild's own files are as they were when this process began."""
     try:
-        for path in _tool_files():
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                digest.update(hashlib.sha256(file.read()).digest())
-                if os.fstat(file.fileno()).st_mtime > _IMPORTED_AT:
-                    return None
+        return all(os.stat(path).st_mtime <= _IMPORTED_AT for path in _tool_files())  # noqa: PTH116
     except OSError:
-        return None
+        return False
+
+
+@cache
+def _hash_of_code() -> str:
+    digest = hashlib.sha256(f"{sys.version} {sys.platform} {sys.byteorder}".encode())
+    for path in _tool_files():
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            digest.update(hashlib.sha256(file.read()).digest())
     return digest.hexdigest()
 
 
@@ -108,8 +109,3 @@ def _tool_files() -> Iterator[str | Path]:
 
 def _folder() -> Path:
     return storage.cache_location() / "facts"
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from tvmbuild.audit import Failure, Result, Severity, audit
+from tvmbuild.audit import Failure, Request, Result, Severity, audit
 from tvmbuild.cli import _files, _policy_options, _recipe_options
 from tvmbuild.errors import TvmbuildError, UsageError
 from tvmbuild.report import recognition, text
 from tvmbuild.report.escaping import inert
+from tvmbuild.report.progress import SlowSteps
 
 FORMATS = ("text", "json", "sarif", "github", "junit", "markdown")
 """Each is a module of `report`, imported when it is asked for."""
@@ -125,8 +126,6 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.each:
         return _run_each(args)
-    if args.requirements and (args.env or args.dependencies):
-        raise UsageError("-r judges a whole install, so it takes neither --env nor --with")
     if not args.requirements and (args.extra or args.group or args.constraints):
         raise UsageError("--extra, --group and --constraints need -r FILE")
     chosen = _policy_options.chosen(args)
@@ -146,29 +145,30 @@ def run(args: argparse.Namespace) -> int:
 
         target = targets.load(args.target, args.recipes)
     fail_on = Severity(args.fail_on or chosen.settings.fail_on)
-    judge = partial(
-        audit,
+    request = Request(
+        args.targets,
+        dependencies=args.dependencies,
+        together=args.together,
+        environment=Path(args.env) if args.env else None,
+        requirements=args.requirements,
+        extras=args.extra,
+        groups=args.group,
         target=target,
         platform=args.platform,
         python=args.python,
         policy=chosen,
         baseline=baseline,
-        snapshot=args.save_baseline is not None,
         cache=not args.no_cache,
+        with_snapshot=args.save_baseline is not None,
     )
     remark = None
     if args.requirements:
         from tvmbuild.cli import _installs
 
-        result, remark = _installs.run(args, judge, target, fail_on, check_outputs)
+        result, remark = _installs.run(request, args.constraints, fail_on, check_outputs)
     else:
-        result = judge(
-            args.targets,
-            dependencies=args.dependencies,
-            together=args.together,
-            environment=Path(args.env) if args.env else None,
-            progress=_files.progress,
-        )
+        with SlowSteps() as progress:
+            result = audit(request, progress)
 
     def write(name: str, stream: TextIO) -> None:
         module = importlib.import_module(f"tvmbuild.report.{name}")

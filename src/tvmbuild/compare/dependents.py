@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
-from tvmbuild import documents
 from tvmbuild.abi.tvm_ffi import compatibility, consumers, verdicts
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.abi.tvm_ffi.verdicts import Reason, Verdict
-from tvmbuild.audit import run as audit_run
-from tvmbuild.audit.findings import Finding
-from tvmbuild.audit.subjects import Reporting
+from tvmbuild.audit import Request
+from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.locating import Failures
+from tvmbuild.audit.registry import SET_RULES
 from tvmbuild.compare import loading
 from tvmbuild.compare.loading import Beside
+from tvmbuild.compare.reading import audited
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution
 
@@ -33,12 +33,6 @@ class Dependent:
     @property
     def breaks(self) -> bool:
         return self.after == Verdict.BROKEN != self.before
-
-
-def known() -> list[str]:
-    """Return the published projects that link libtvm_ffi."""
-    names: list[str] = documents.read_toml(Path(__file__).with_name("dependents.toml"))["projects"]
-    return names
 
 
 class Runtime(NamedTuple):
@@ -77,10 +71,10 @@ def _dependent(
 
 
 def of_any(
-    consumer: Distribution, old: Distribution, new: Distribution, reporting: Reporting
+    consumer: Distribution, old: Distribution, new: Distribution, failures: Failures
 ) -> Dependent:
     sides = Beside(consumer, old), Beside(consumer, new)
-    before, after = ([*_reasons(*pair, reporting)] for pair in (sides, sides[::-1]))
+    before, after = ([*_reasons(*pair, failures)] for pair in (sides, sides[::-1]))
     after += loading.hazards(*sides)
     lines = (
         consumer.metadata.requires_on(new.metadata.name)
@@ -93,7 +87,7 @@ def of_any(
     return _dependent(consumer, before, after, admitted)
 
 
-def _reasons(here: Beside, there: Beside, reporting: Reporting) -> Iterator[Reason]:
+def _reasons(here: Beside, there: Beside, failures: Failures) -> Iterator[Reason]:
     consumer, release = here.consumer.distribution, here.release.distribution
     if machines.are_for_different_machines(consumer, release):
         yield Reason(
@@ -106,9 +100,32 @@ def _reasons(here: Beside, there: Beside, reporting: Reporting) -> Iterator[Reas
     found = [*loading.faults(here, there), *_ffi_conflict(consumer, release)]
     yield from found
     is_broken = any(reason.verdict == Verdict.BROKEN for reason in found)
-    for finding in audit_run.pair_errors(consumer, release, reporting):
+    for finding in _errors_together(consumer, release, failures):
         if not (is_broken and finding.rule == "undefined-symbol"):
             yield Reason(Verdict.BROKEN, finding.rule, f"{finding.rule}: {finding.message}")
+
+
+def _errors_together(
+    consumer: Distribution, release: Distribution, failures: Failures
+) -> list[Finding]:
+    """Return the errors that name both packages, or that stop a library which `consumer` needs."""
+    rules = {*SET_RULES, "undefined-symbol", "missing-library"}
+    request = Request([consumer, release], together=True, rules=rules, with_model=True)
+    result = audited(request, failures)
+    assert result.model
+    ours, theirs = (graph := result.model.graph).packages
+    loaded = (node for user in ours.libraries for node in graph.closure(user))
+    needed = {node.member for node in loaded if node.package is theirs}
+
+    def counts(finding: Finding) -> bool:
+        is_ours = finding.artifact == consumer.artifact
+        if finding.rule == "missing-library":
+            # The release's dependencies are not read, so only what it fails to declare counts.
+            return not is_ours and not needed.isdisjoint((finding.member, *finding.evidence))
+        names_both = {consumer.artifact, release.artifact} <= {finding.artifact, *finding.related}
+        return names_both and (is_ours or finding.rule != "undefined-symbol")
+
+    return [f for f in result.findings if f.severity == Severity.ERROR and counts(f)]
 
 
 def _ffi_conflict(consumer: Distribution, release: Distribution) -> Iterator[Reason]:

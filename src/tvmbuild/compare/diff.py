@@ -8,15 +8,16 @@ from tvmbuild.abi.generate import from_wheels
 from tvmbuild.abi.generate.from_wheels import Compilers
 from tvmbuild.abi.tvm_ffi import changes as ffi_changes
 from tvmbuild.abi.tvm_ffi.records import Release
-from tvmbuild.audit import run as audit_run
+from tvmbuild.audit import Request
 from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.locating import Failures
 from tvmbuild.audit.reading import Reader
 from tvmbuild.audit.results import Failure
 from tvmbuild.binary import fatbin
 from tvmbuild.compare import dependents, exports, requirements
 from tvmbuild.compare.changes import Change, Direction
 from tvmbuild.compare.dependents import Dependent, Runtime
-from tvmbuild.compare.reading import intact, known_dependents, load_errors
+from tvmbuild.compare.reading import audited, intact, known_dependents, load_errors
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.errors import InputError, UsageError
@@ -50,17 +51,25 @@ def diff(
     compilers: Compilers = lambda _: None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Diff:
-    probes = (*audit_run.probes(), fatbin.probe)
-    before, after = (_release(one, Reader(probes, platform, None, progress)) for one in (old, new))
+    with Reader(Request(platform=platform), Failures(), progress, [fatbin.probe]) as reader:
+        return _diff(_release(old, reader), _release(new, reader), consumers, compilers, reader)
+
+
+def _diff(
+    before: Distribution,
+    after: Distribution,
+    consumers: Sequence[str | Path],
+    compilers: Compilers,
+    reader: Reader,
+) -> Diff:
     if machines.are_for_different_machines(before, after):
         raise UsageError(
             f"{before.artifact} and {after.artifact} are for different machines",
             "for NAME==VERSION, choose the machine with --platform",
         )
-    reader = Reader(probes, platform, None, progress)
-    users = intact(reader.targets(consumers), reader)
+    users = intact(reader.named(consumers), reader)
     found = [*exports.between(before, after), *requirements.between(before, after)]
-    audits = [audit_run.alone(one, reader) for one in (before, after)]
+    audits = [audited(Request([wheel]), reader.failures).findings for wheel in (before, after)]
     if is_ffi_distribution(before) and is_ffi_distribution(after):
         runtimes = [
             Runtime(one, from_wheels.release_of(one, compilers), load_errors(findings))
@@ -70,7 +79,7 @@ def diff(
         users = users if consumers else known_dependents(after, reader)
         judged = [dependents.of_ffi(user, *runtimes) for user in users]
     else:
-        judged = [dependents.of_any(user, before, after, reader.reporting) for user in users]
+        judged = [dependents.of_any(user, before, after, reader.failures) for user in users]
     found += _of_findings(*audits)
     found.sort(key=lambda change: (not change.breaking, change.kind == "inline-export"))
     names = before.artifact, after.artifact
@@ -78,9 +87,9 @@ def diff(
 
 
 def _release(name: str | Path, reader: Reader) -> Distribution:
-    found = intact(reader.targets([name]), reader)
-    for failure in reader.failures:
-        raise InputError(failure.message, failure.remedy)
+    found = intact(reader.named([name]), reader)
+    if reader.failures:
+        raise InputError(reader.failures[0].message, reader.failures[0].remedy)
     if len(found) != 1:
         raise UsageError(f"{name} holds {len(found)} wheels", "name one of them")
     return found[0]

@@ -83,7 +83,7 @@ class Beside:
     @cached_property
     def defined(self) -> set[str]:
         """What the release's libraries export. Nothing in Python's process binds to a program."""
-        return {name for node in self.release.libraries for name in node.exports}
+        return {symbol.name for node in self.release.libraries for symbol in node.exports}
 
     @cached_property
     def unsupplied(self) -> dict[str, Node]:

@@ -4,11 +4,13 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
-from tvmbuild.audit import run as audit_run
+from tvmbuild import documents
+from tvmbuild.audit import Request, Result, audit
 from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.locating import Failures
 from tvmbuild.audit.reading import Reader
-from tvmbuild.compare import dependents
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.index.files import Index
@@ -20,11 +22,18 @@ from tvmbuild.platforms.interpreters import Interpreter
 _ON_IMPORT = re.compile(r"tvm_ffi/(?:.*/)?(?:core|(?:lib)?tvm_ffi)\.")
 
 
+def audited(request: Request, failures: Failures) -> Result:
+    """Return the audit of distributions that have been read, and add what it fails to read."""
+    result = audit(request)
+    failures += [failure for failure in result.failures if failure not in failures]
+    return result
+
+
 def intact(distributions: Iterable[Distribution], reader: Reader) -> list[Distribution]:
     """Return the distributions that were read whole. The others become the reader's failures."""
     kept = []
     for distribution in distributions:
-        with reader.reporting(distribution.path):
+        with reader.failures.of(distribution.path):
             _require_intact(distribution)
             kept.append(distribution)
     return kept
@@ -59,7 +68,10 @@ def load_errors(findings: Iterable[Finding]) -> list[Finding]:
 
 def require_loadable(runtime: Distribution, users: Iterable[Distribution], reader: Reader) -> None:
     """Refuse a tvm-ffi wheel that would get verdicts although its users could not load it."""
-    problems = [finding.message for finding in load_errors(audit_run.alone(runtime, reader))]
+    problems = [
+        finding.message
+        for finding in load_errors(audited(Request([runtime]), reader.failures).findings)
+    ]
     for user in (one for one in users if not is_ffi_distribution(one)):
         for native in machines.fitting(user):
             for name in (name for name in native.binary.needed if not user.named(name)):
@@ -74,6 +86,12 @@ def require_loadable(runtime: Distribution, users: Iterable[Distribution], reade
         )
 
 
+def _known_projects() -> list[str]:
+    """Return the published projects that link libtvm_ffi."""
+    names: list[str] = documents.read_toml(Path(__file__).with_name("dependents.toml"))["projects"]
+    return names
+
+
 def known_dependents(runtime: Distribution, reader: Reader) -> list[Distribution]:
     """Return the newest wheel of each known dependent that has one for this tvm-ffi's platform."""
     platform = min((tag.platform for tag in machines.claimed_tags(runtime)), default="")
@@ -83,10 +101,10 @@ def known_dependents(runtime: Distribution, reader: Reader) -> list[Distribution
     interpreter = Interpreter.chosen(python, f"{system}*{arch}" if arch != platform else arch, None)
     paths = []
     with Index() as index:
-        for name in dependents.known():
-            with reader.reporting(name):
+        for name in _known_projects():
+            with reader.failures.of(name):
                 if any(not file.tags.isdisjoint(interpreter.tags) for file in index.files(name)):
                     reader.progress(f"fetching {name}")
                     file = index.best_wheel(name, interpreter.tags, interpreter.python)
                     paths.append(index.download(file.url, file.filename, file.hashes))
-    return intact(reader.targets(paths), reader)
+    return intact(reader.named(paths), reader)

@@ -14,11 +14,13 @@ from tvmbuild.abi.tvm_ffi.compatibility import Compatibility
 from tvmbuild.abi.tvm_ffi.consumers import Consumer
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.abi.tvm_ffi.verdicts import Verdict
-from tvmbuild.audit import run as audit_run
-from tvmbuild.audit.findings import Finding
+from tvmbuild.audit import Request
+from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.locating import Failures, packages_in
 from tvmbuild.audit.reading import Reader
+from tvmbuild.audit.registry import SET_RULES
 from tvmbuild.audit.results import Failure
-from tvmbuild.compare.reading import intact, known_dependents, require_loadable
+from tvmbuild.compare.reading import audited, intact, known_dependents, require_loadable
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.installed.site_folders import is_environment
 from tvmbuild.dists.wheel.folders import wheels_in
@@ -90,7 +92,13 @@ def survey(
 
     If the targets are only wheels of tvm-ffi, its known dependents are the consumers.
     """
-    reader = Reader(audit_run.probes(), platform, None, progress)
+    with Reader(Request(platform=platform), Failures(), progress) as reader:
+        return _survey(targets, compilers, reader)
+
+
+def _survey(
+    targets: Iterable[str | Path], compilers: from_wheels.Compilers, reader: Reader
+) -> Survey:
     distributions, sources = _read(targets, reader)
     are_runtimes = all(is_ffi_distribution(one) and not one.installed for one in distributions)
     is_survey = bool(distributions) and are_runtimes and not (sources or reader.failures)
@@ -100,21 +108,21 @@ def survey(
     given: dict[str, Distribution] = {}
     also: list[Release] = []
     for runtime in filter(is_ffi_distribution, distributions):
-        with reader.reporting(runtime.path):
+        with reader.failures.of(runtime.path):
             if not runtime.installed:
                 require_loadable(runtime, distributions, reader)
             also.append(from_wheels.release_of(runtime, _none if runtime.installed else compilers))
             given[also[-1].name] = runtime
     rows, unrelated = [], []
     for one in distributions:
-        with reader.reporting(one.path):
+        with reader.failures.of(one.path):
             if consumer := consumers.of_distribution(one, also):
                 is_wheel = not (one.loose or one.installed)
                 rows.append(Row(one.path, compatibility.assess(consumer, also), is_wheel))
             elif not (one.installed or is_ffi_distribution(one)):
                 unrelated.append(one.artifact)
     for source in sources:
-        with reader.reporting(source):
+        with reader.failures.of(source):
             rows += _source_rows(source, also)
     if not rows and not reader.failures:
         raise UsageError(
@@ -134,7 +142,7 @@ def _read(targets: Iterable[str | Path], reader: Reader) -> tuple[list[Distribut
     """Return the distributions among the targets, and the source trees and sdists."""
     files, environments, sources = [], [], []
     for target in targets:
-        with reader.reporting(target):
+        with reader.failures.of(target):
             path = Path(target)
             if not str(target) or (path.is_dir() and wheels_in(path)):
                 files.append(target)
@@ -149,9 +157,10 @@ def _read(targets: Iterable[str | Path], reader: Reader) -> tuple[list[Distribut
             f"{environments[0]} and {environments[1]} are both environments, and share no process",
             "judge one at a time",
         )
-    distributions = reader.targets(files)
+    distributions = reader.named(files)
     for environment in environments:
-        distributions += reader.environment(environment, replaced_by=distributions)
+        packages = packages_in(environment, reader.failures, is_alone=not distributions)
+        distributions += reader.installed(packages, replaced_by=distributions)
     return intact(distributions, reader), sources
 
 
@@ -186,10 +195,12 @@ def _set_errors(
         for name, row in users.items()
         if row.judgements[release].verdict == Verdict.BROKEN
     ]
+    sets = product(*by_project.values())
     errors = {
         (finding.artifact, finding.message): finding
-        for chosen in product(*by_project.values())
-        for finding in audit_run.set_errors(chosen, reader.reporting)
+        for request in (Request(chosen, together=True, rules=SET_RULES) for chosen in sets)
+        for finding in audited(request, reader.failures).findings
+        if finding.severity == Severity.ERROR
         if (parties := {finding.artifact, *finding.related}) & users.keys()
         # Two wheels that install one file are alternatives, and are never in one process.
         if not any(pair <= parties for pair in tabled) and finding.key[:1] != ("path",)

@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 from tvmbuild.abi.tvm_ffi.verdicts import Reason, judge
-from tvmbuild.audit import run as audit_run
+from tvmbuild.audit import Request, audit
 from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.rules import ffi
 from tvmbuild.binary.mangling import owner
 from tvmbuild.diagnose.crashes import StackFrame, in_site
 from tvmbuild.dists.distribution import installed_path
+from tvmbuild.errors import UsageError
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.packages import Node, Package
@@ -39,9 +40,11 @@ class Environment:
         progress: Callable[[str], None],
     ) -> None:
         self.folder = folder
-        self.run, self.findings, self.failures = audit_run.of_environment(
-            folder, loaded_globally, progress
-        )
+        request = Request(environment=folder, loaded_globally=loaded_globally, with_model=True)
+        result = audit(request, progress)
+        if result.model is None:
+            raise UsageError(f"{folder} holds several environments", "give --env one of them")
+        self.run, self.findings, self.failures = result.model, result.findings, result.failures
         self.packages = self.run.graph.packages
         self.ffi = next((p for p in self.packages if is_ffi_distribution(p.distribution)), None)
 
@@ -122,9 +125,9 @@ class Environment:
     @cached_property
     def _by_real_path(self) -> dict[str, Node]:
         return {
-            os.path.realpath(files[node.member]): node
+            os.path.realpath(package.distribution.contents.path(node.member)): node
             for package in self.packages
-            if (files := package.distribution.files)
+            if package.distribution.installed
             for node in package.loadable
         }
 
@@ -134,4 +137,4 @@ def _may_define(library: Node, function: str) -> bool:
     scope, is_nested, _ = function.partition("::")
     if not is_nested:
         return function in library.exports
-    return any(scope in name and owner(name) == scope for name in library.exports)
+    return any(owner(symbol.name) == scope for symbol in library.exports.containing(scope))

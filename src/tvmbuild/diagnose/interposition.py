@@ -14,7 +14,7 @@ from tvmbuild.diagnose.crashes import Crash, StackFrame, in_site
 from tvmbuild.diagnose.environments import Environment
 from tvmbuild.diagnose.signatures import Match
 from tvmbuild.diagnose.watch.link_maps import LoaderState
-from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.scanning import read_loose
 from tvmbuild.errors import InputError
 
 

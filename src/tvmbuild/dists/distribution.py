@@ -1,13 +1,16 @@
 """The facts about a wheel, an installed package or a loose file, which the rules read."""
 
+import base64
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
 
+import msgspec
 from packaging.requirements import Requirement
 from packaging.tags import Tag
 from packaging.utils import NormalizedName, canonicalize_name
@@ -15,6 +18,7 @@ from packaging.version import Version
 
 from tvmbuild import binary
 from tvmbuild.binary import Binary, Image
+from tvmbuild.cache.details import Details
 from tvmbuild.errors import InputError
 
 _T = TypeVar("_T")
@@ -44,8 +48,7 @@ class Native:
         return next((item for item in self.evidence if isinstance(item, kind)), None)
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(msgspec.Struct, frozen=True, array_like=True, gc=False):
     name: str
     size: int
     digest: str
@@ -94,6 +97,29 @@ class Unjudged:
     """Why an archive could not be opened."""
 
 
+class Contents:
+    """The way to a distribution's bytes after its scan, for working out its `details`.
+
+    Each reader has its own kind. This one is that of a distribution with no members.
+    """
+
+    def path(self, member: str) -> Path:
+        """Return where a member lies. In a wheel, that is below the wheel's own path."""
+        raise KeyError(member)
+
+    def texts(self, names: Collection[str]) -> Mapping[str, bytes]:
+        """Return the contents of small members, such as headers, which are read on access."""
+        return {}
+
+    def image(self, member: str) -> AbstractContextManager[Image]:
+        """Open a binary member that the scan has already read successfully."""
+        raise KeyError(member)
+
+    def digest(self, member: str) -> str:
+        """Return the hash of a member's actual bytes. An installed RECORD may be out of date."""
+        raise KeyError(member)
+
+
 @dataclass(frozen=True)
 class Distribution:
     path: Path
@@ -104,20 +130,17 @@ class Distribution:
     members: Mapping[str, Member] = field(default_factory=dict, repr=False)
     sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The modules and .pth files, undecoded."""
-    kept: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """The other members that its reader was asked to keep."""
     defects: tuple[Defect, ...] = ()
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The members that could not be read, each with the reason."""
     unjudged: tuple[Unjudged, ...] = ()
     archived: Mapping[str, tuple[Native, ...]] = field(default_factory=dict, repr=False)
     """The libraries in each member that is an archive. They are not among `natives`."""
-    files: Mapping[str, Path] | None = field(default=None, repr=False)
-    """Where each member of an installed package lies. None for a wheel and for a loose file."""
-
-    @property
-    def installed(self) -> bool:
-        return self.files is not None
+    installed: bool = False
+    links: frozenset[str] = frozenset()
+    """The binaries that are installed as links to a file in another folder."""
+    contents: Contents = field(default_factory=Contents, repr=False, compare=False)
+    details: Details = field(default_factory=Details, repr=False, compare=False)
 
     @property
     def artifact(self) -> str:
@@ -151,6 +174,11 @@ class Distribution:
 def installed_path(member: str) -> str:
     """Return a member's path below site-packages. Other `.data` folders keep their name."""
     return _IMPORTABLE_DATA.sub("", member, count=1)
+
+
+def spell_digest(algorithm: str, digest: bytes) -> str:
+    """Return a hash as RECORD spells it."""
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def is_python(member: str) -> bool:

@@ -10,9 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from tvmbuild import binary
 from tvmbuild.dists.distribution import Distribution, Probe
-from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.located import Located, LooseFile, UnpackedWheel, WheelFile
 from tvmbuild.dists.wheel.folders import wheels_in
-from tvmbuild.dists.wheel.reader import read_wheel
 from tvmbuild.errors import FetchError, InputError, UsageError
 from tvmbuild.platforms.targets import Target
 
@@ -47,7 +46,7 @@ def locate(
     path = Path(target)
     if not str(target):
         raise UsageError("a target is an empty string")
-    if path.is_dir():
+    if path.is_dir() and not is_unpacked_wheel(path):
         wheels = wheels_in(path)
         if not wheels:
             raise InputError(f"the folder {path} holds no wheel")
@@ -72,8 +71,19 @@ def locate(
     )
 
 
+def located(path: Path) -> Located:
+    """Return a file that `locate` gave as the kind of distribution that it is."""
+    if is_unpacked_wheel(path):
+        return UnpackedWheel(path)
+    return WheelFile(path) if is_wheel(path) else LooseFile(path)
+
+
 def read(path: Path, probes: Sequence[Probe] = ()) -> Distribution:
-    return read_wheel(path, probes) if is_wheel(path) else read_loose(path, probes)
+    return located(path).read(probes)
+
+
+def is_unpacked_wheel(path: Path) -> bool:
+    return path.suffix == ".whl" and path.is_dir() and any(path.glob("*.dist-info"))
 
 
 def is_wheel(path: Path) -> bool:

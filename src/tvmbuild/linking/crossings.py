@@ -6,12 +6,12 @@ exposed names gives the few short orders that are worth playing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from tvmbuild.binary import Binary, Symbol
+from tvmbuild.binary import Binary, Exports, Symbol
 from tvmbuild.dists.distribution import Native
 from tvmbuild.linking import interposition, substitutions
 from tvmbuild.linking.dlopen_calls import DlopenCall
@@ -20,6 +20,8 @@ from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.loader import Binding, Definition, Names, Process
 from tvmbuild.linking.orders import Order, Processes, brought, last_first
 from tvmbuild.linking.packages import Node, Package
+
+_T = TypeVar("_T")
 
 
 class Crossing(NamedTuple):
@@ -51,20 +53,27 @@ class Search:
         self.processes = Processes(graph)
         self.substitutions = substitutions.find(self.processes)
         self._contested: dict[Node, set[str]] = {}
+        self._references: dict[Node, dict[str, list[Symbol]]] = {}
 
     def contested(self, library: Node) -> set[str]:
         """Return the watched names that a library defines."""
         if library not in self._contested:
-            self._contested[library] = self._watched & library.exports.keys()
+            self._contested[library] = library.exports.among(self._watched)
         return self._contested[library]
+
+    def references(self, library: Node) -> dict[str, list[Symbol]]:
+        """Return the symbols of watched names that the loader looks up for a library."""
+        if library not in self._references:
+            self._references[library] = library.references(self._watched)
+        return self._references[library]
 
     def candidates(self) -> list[Order]:
         """Return the orders in which a reference may get another package's definition."""
-        packages, watched = self.processes.loading, self._watched
+        packages = self.processes.loading
         referrers: dict[str, list[Package]] = defaultdict(list)
         for package in packages:
             libraries = brought(self.processes.alone(package), [package])
-            for name in set().union(*(watched & node.references.keys() for node in libraries)):
+            for name in set().union(*map(self.references, libraries)):
                 referrers[name].append(package)
 
         # What an import exposes can hang on one before it, whose library it is given for its own,
@@ -132,8 +141,8 @@ class Search:
             if (ours := user.package) not in foreign:
                 foreign[ours] = set().union(*(own for p, own in defined.items() if p is not ours))
             groups: dict[Node, list[Binding]] = defaultdict(list)
-            for name in sorted(foreign[ours] & user.references.keys()):
-                for symbol in user.references[name]:
+            for name in sorted(foreign[ours] & self.references(user).keys()):
+                for symbol in self.references(user)[name]:
                     bound = process.bind(user, symbol)
                     if bound and bound.library.package is not ours:
                         meant = self._meant(process, user, symbol)
@@ -146,7 +155,7 @@ class Search:
 
     def _meant(self, process: Process, user: Node, symbol: Symbol) -> Definition | None:
         """Return the definition in the library or those it needs, or the one it gets alone."""
-        if symbol in user.definitions(symbol.name):
+        if symbol in user.exports.named(symbol.name):
             return Definition(user, symbol)
         if linked := process.look_up(symbol, process.link_map.search_list(user)):
             return linked
@@ -184,19 +193,36 @@ class Interpositions(Search):
 
 def _is_all_unique(package: Package, name: str) -> bool:
     """Such a package gets the first copy with no third package's help."""
-    references = (s for node in package.libraries for s in node.references.get(name, ()))
+    references = (s for node in package.libraries for s in node.references({name}).get(name, ()))
     return all(symbol.binding == "unique" for symbol in references)
 
 
 def _defined_twice(graph: LinkGraph) -> set[str]:
-    """Return the names that more than one package defines."""
-    seen: set[str] = set()
-    found: set[str] = set()
-    for package in graph.packages:
-        nodes = [*package.libraries, *(n for n in graph.stand_ins if n.package is package)]
-        own: set[str] = set().union(*(n.exports for n in nodes if n.binary.format != "pe"))
-        found |= own & seen
-        seen |= own
+    """Return the names that more than one package defines.
+
+    Equal names have equal hashes, so only the names whose hash two packages share are decoded.
+    """
+    by_package = [
+        [
+            node.exports
+            for node in (*package.libraries, *graph.stand_ins)
+            if node.package is package and node.binary.format != "pe"
+        ]
+        for package in graph.packages
+    ]
+    hashes = _repeated(set().union(*(table.hashes for table in own)) for own in by_package)
+    return _repeated(
+        {symbol.name for table in own for symbol in table.with_hashes(hashes)} for own in by_package
+    )
+
+
+def _repeated(groups: Iterable[set[_T]]) -> set[_T]:
+    """Return the items that are in more than one group."""
+    seen: set[_T] = set()
+    found: set[_T] = set()
+    for group in groups:
+        found |= group & seen
+        seen |= group
     return found
 
 
@@ -213,6 +239,6 @@ def _machine_llvms(graph: LinkGraph) -> list[Node]:
     stand_ins = []
     for (package, name), user in users.items():
         bare = Binary("elf", "library", user.arch, user.bits, user.byte_order, soname=name)
-        native = Native(name, replace(bare, exports=tuple(map(Symbol, names))))
+        native = Native(name, replace(bare, exports=Exports(tuple(map(Symbol, names)))))
         stand_ins.append(Node(package, native))
     return stand_ins

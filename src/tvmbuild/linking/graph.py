@@ -157,16 +157,14 @@ class LinkGraph:
         imports = (s for s in node.binary.imports if s.relocated or node.binary.format != "elf")
         found = {s.name: s for s in imports if s.library is None and s.binding != "weak"}
         for library in self.closure(node):
-            for name in found.keys() & library.exports.keys():
+            for name in library.exports.among(found):
                 del found[name]
         return [symbol for name, symbol in found.items() if not name.startswith(("Py", "_Py"))]
 
     def global_definers(self, names: set[str]) -> list[Package]:
         """Return the packages that may put a definition of one of the names in the global scope."""
         libraries = (node for package in self.packages for node in package.libraries)
-        definers = {
-            node for node in libraries if names and not node.exports.keys().isdisjoint(names)
-        }
+        definers = {node for node in libraries if names and node.exports.among(names)}
         return [
             package
             for package in self.packages

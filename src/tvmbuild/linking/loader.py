@@ -110,10 +110,9 @@ class Process:
         """Return the first definition in a scope that suits a reference, be it weak or strong."""
         name = reference.name
         for library in scope:
-            if name in library.exports and name not in self._hidden.get(library, ()):
-                for symbol in library.definitions(name):
-                    if _suits(reference, symbol, library):
-                        return Definition(library, symbol)
+            for symbol in library.exports.named(name):
+                if _suits(reference, symbol, library) and name not in self._hidden.get(library, ()):
+                    return Definition(library, symbol)
         return None
 
     def _import(self, package: Package, moments: tuple[When, ...]) -> None:
@@ -188,7 +187,7 @@ class Process:
 
     def _bind(self, user: Node, symbol: Symbol, scope: Iterable[Node]) -> Definition | None:
         name = symbol.name
-        if symbol in user.definitions(name) and (
+        if symbol in user.exports.named(name) and (
             symbol.visibility != "default"
             or name in self._hidden.get(user, ())
             or name in self._protected.get(user, ())
@@ -215,7 +214,7 @@ class Process:
                 self.look_up(symbol, self.scope(user, now=False))
                 for user in self.arrivals
                 if user.machine == machine and name not in self._hidden.get(user, ())
-                for symbol in user.references.get(name, ())
+                for symbol in user.references({name}).get(name, ())
             )
             if first := next((d for d in lookups if d and d.symbol.binding == "unique"), None):
                 self._unique[machine, name] = first

@@ -63,8 +63,9 @@ def _imitations(node: Node, stem: str, by_stem: dict[str, list[Node]]) -> Iterat
         for genuine in by_stem.get(prefix, ()) if stem[len(prefix) :].strip("0123456789-_") else ():
             api = {s.name for s in genuine.binary.exports if s.binding == "global"}
             is_foreign = genuine.package is not node.package and genuine.machine == node.machine
-            if is_foreign and 2 * len(offered & api) > len(offered) and api - node.exports.keys():
-                yield Lookalike(node, prefix, genuine, sorted(api - node.exports.keys()))
+            imitates = is_foreign and 2 * len(offered & api) > len(offered)
+            if imitates and (lacking := api - node.exports.among(api)):
+                yield Lookalike(node, prefix, genuine, sorted(lacking))
     # The genuine library often comes from the machine, and then only the name gives a stub away.
     if (match := _STUB.match(stem)) and match[1] not in by_stem:
         yield Lookalike(node, match[1], None, [])

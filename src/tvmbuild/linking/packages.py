@@ -2,16 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from tvmbuild.binary import Binary, Symbol
+from tvmbuild.binary import Binary, Exports, Symbol
 from tvmbuild.binary.mangling import owner
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
-from tvmbuild.dists.installed.sources import InstalledSources
-from tvmbuild.dists.wheel import facts_cache
+from tvmbuild.pysource.index import SourceIndex, index_sources
 from tvmbuild.pysource.loads import Load, Tree, find_loads, imported_packages
 
 Machine = tuple[str, str]
@@ -55,10 +54,12 @@ class Package:
     @cached_property
     def loads(self) -> Sequence[Load]:
         """The calls in its Python source that load a library. They are found on first use."""
-        tree = self.tree
-        if isinstance(tree.sources, InstalledSources):
-            return tree.sources.find_loads(tree)
-        return facts_cache.derived(tree.sources, "loads", list[Load], lambda: find_loads(tree))
+        return self.distribution.details.get("loads", list[Load], lambda: find_loads(self.tree))
+
+    @property
+    def source_index(self) -> SourceIndex:
+        sources = self.distribution.sources
+        return self.distribution.details.get("index", SourceIndex, lambda: index_sources(sources))
 
     @property
     def tree(self) -> Tree:
@@ -70,6 +71,7 @@ class Package:
             {*(node.member for node in self.libraries), *placeholders},
             {node.member for node in self.libraries if node.is_extension},
             self.libraries[0].binary.format if self.libraries else "elf",
+            index=self.source_index,
         )
 
     @cached_property
@@ -85,8 +87,8 @@ class Package:
     def imports(self) -> frozenset[str]:
         """The top-level modules of other packages that importing this one is sure to import."""
         sources = self.distribution.sources
-        found = facts_cache.derived(
-            sources, "imports", dict[str, bool], lambda: imported_packages(sources)
+        found = self.distribution.details.get(
+            "imports", dict[str, bool], lambda: imported_packages(sources)
         )
         return frozenset(module for module, is_sure in found.items() if is_sure)
 
@@ -119,9 +121,7 @@ class Package:
         Their $ORIGIN is in the store, which has a folder for each wheel, so their run paths lead
         to no other package. uv's symlink mode installs this way.
         """
-        files = self.distribution.files or {}
-        paths = {n.member: files[n.member] for n in self.libraries if n.member in files}
-        links = {m for m, path in paths.items() if path.resolve().parent != path.parent.resolve()}
+        links = self.distribution.links & {node.member for node in self.libraries}
         resolving = (load for load in self.loads if load.resolves_links) if links else ()
         return frozenset(m for load in resolving for m in load.libraries if m in links)
 
@@ -163,6 +163,19 @@ class Node:
         return posixpath.basename(self.member)
 
     @property
+    def size(self) -> int | None:
+        """The size of its file. None for a loose file, which is no member of anything."""
+        member = self.package.distribution.members.get(self.member)
+        return member.size if member else None
+
+    @property
+    def digest(self) -> str:
+        """The hash of its file."""
+        distribution, member = self.package.distribution, self.member
+        key = ("digest", member)
+        return distribution.details.get(key, str, lambda: distribution.contents.digest(member))
+
+    @property
     def name(self) -> str:
         """What other binaries call it in their list of needed libraries."""
         return self.file.lower() if self.binary.format == "pe" else self.binary.soname or self.file
@@ -194,33 +207,34 @@ class Node:
     @cached_property
     def promotes_inline_code(self) -> bool:
         """Link-time optimisation makes inline copies strong. Those of `std` give that away."""
-        return any(s.binding == "global" and owner(s.name) == "std" for s in self.binary.exports)
+        return any(s.binding == "global" and owner(s.name) == "std" for s in self.exports)
 
     @cached_property
-    def exports(self) -> dict[str, Symbol]:
-        return {symbol.name: symbol for symbol in self.binary.exports}
-
-    def definitions(self, name: str) -> Sequence[Symbol]:
-        """Return its exports of a name: none, one, or one for each version."""
-        return self._versioned.get(name) or ([one] if (one := self.exports.get(name)) else ())
+    def exports(self) -> Exports:
+        return self.binary.exports
 
     @cached_property
-    def references(self) -> dict[str, list[Symbol]]:
-        """By name, the symbols that the loader looks up for it: imports, and some exports."""
+    def imports(self) -> dict[str, list[Symbol]]:
+        """By name, the imports that the loader looks up for it."""
         binary = self.binary
         found: dict[str, list[Symbol]] = {}
-        if binary.format != "pe":
-            imports = [s for s in binary.imports if s.relocated or binary.format == "macho"]
-            for symbol in (*[s for s in binary.exports if s.relocated], *imports):
+        for symbol in binary.imports:
+            if symbol.relocated or binary.format == "macho":
                 found.setdefault(symbol.name, []).append(symbol)
         return found
 
-    @cached_property
-    def _versioned(self) -> dict[str, list[Symbol]]:
+    def references(self, names: Set[str]) -> dict[str, list[Symbol]]:
+        """Return the symbols of these names that the loader looks up for it, by name.
+
+        They are its imports, and the exports that it uses through a relocation.
+        """
         found: dict[str, list[Symbol]] = {}
-        if len(self.exports) < len(self.binary.exports):
-            for symbol in self.binary.exports:
-                found.setdefault(symbol.name, []).append(symbol)
+        if self.binary.format != "pe":
+            for name in self.exports.among(names):
+                if own := [symbol for symbol in self.exports.named(name) if symbol.relocated]:
+                    found[name] = own
+            for name in self.imports.keys() & names:
+                found[name] = [*found.get(name, ()), *self.imports[name]]
         return found
 
 

@@ -51,7 +51,7 @@ def find(
         if symbol.binding != "weak"
         and (symbol.relocated or user.binary.format != "elf")
         and (library := named.get(symbol.library or ""))
-        and not any(own.version == symbol.version for own in library.definitions(symbol.name))
+        and not any(own.version == symbol.version for own in library.exports.named(symbol.name))
     ]
     unlinked = graph.unlinked_imports(user) if user.binary.format != "pe" else []
     if user.binary.format == "pe":

@@ -4,9 +4,10 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tvmbuild import binary
 from tvmbuild.binary import Binary
@@ -16,63 +17,96 @@ _FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
 _ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}|@loader_path")
 
 
-def has(name: str, user: Binary, location: Path, site: Path) -> bool:
-    """Return whether the loader finds a needed library for the binary that lies at `location`.
+class LibrarySearch(NamedTuple):
+    """The loader's search for one needed library, less what is the same for a whole machine."""
 
-    `site` is the folder of installed packages, which leads to the interpreter.
-    """
-    location = location.absolute()
-    folders = [expanded(folder, location) for folder in (*user.rpath, *user.runpath)]
-    # The executable's DT_RPATH serves every library in its process that has no DT_RUNPATH.
-    if user.kind == "library" and not user.runpath:
-        folders += _interpreter_rpath(site.absolute())
-    return _finds(expanded(name, location), user, folders, location)
-
-
-def has_before_install(name: str, user: Binary) -> bool:
-    """Return whether this machine has a needed library for a binary that is still in its wheel."""
-    folders = [folder for folder in (*user.rpath, *user.runpath) if folder.startswith("/")]
-    return _finds(name, user, folders, Path(sys.executable))
+    name: str
+    format: str
+    run_path: tuple[str, ...]
+    site: str | None
+    """The folder of installed packages, if the DT_RPATH of its interpreter is searched too."""
+    root: str
+    processor: bytes | None
+    """What `_processor` gives for a binary that the library must go with."""
 
 
-def state() -> tuple[object, ...]:
-    """Return a value that changes when this machine gains or loses a library."""
-    variable = os.environ.get("PATH" if os.name == "nt" else "LD_LIBRARY_PATH", "")
-    places = map(Path, ("/etc/ld.so.cache", *_FOLDERS, *filter(None, variable.split(os.pathsep))))
-    return variable, *(place.stat().st_mtime_ns for place in places if place.exists())
+class HostLibraries:
+    """The machine, as one audit finds it."""
 
+    def __init__(self) -> None:
+        self.answers: dict[LibrarySearch, bool] = {}
+        """Each search so far, which is all that the audit knows of the machine."""
+        self._processor = cache(_processor)
+        self._interpreter_rpath = cache(_interpreter_rpath)
+        self._system_folders = cache(_system_folders)
+        self._loader_cache = cache(_loader_cache)
+        self._places = cache(_places)
 
-def _finds(name: str, user: Binary, run_path: Sequence[str], sample: Path) -> bool:
-    """Search as the loader does. `sample` is a binary on the machine, for the user's processor."""
-    root = roots.root_of(sample.parent)
-    if "/" in name and not name.startswith("@rpath/"):
-        paths = [name]
-    else:
-        variable = os.environ.get("PATH" if user.format == "pe" else "LD_LIBRARY_PATH", "")
-        folders = (*run_path, *variable.split(os.pathsep), *_system_folders(root))
+    def has(self, name: str, user: Binary, location: Path, site: Path) -> bool:
+        """Return whether the loader finds a needed library for the binary that lies at `location`.
+
+        `site` is the folder of installed packages, which leads to the interpreter.
+        """
+        location, root = self._places(location)
+        folders = tuple(_expanded(folder, location) for folder in (*user.rpath, *user.runpath))
+        # The executable's DT_RPATH serves every library in its process that has no DT_RUNPATH.
+        inherits = str(site.absolute()) if user.kind == "library" and not user.runpath else None
+        machine = root, self._processor(location)
+        name = _expanded(name, location)
+        return self.finds(LibrarySearch(name, user.format, folders, inherits, *machine))
+
+    def has_before_install(self, name: str, user: Binary) -> bool:
+        """Return whether this machine has a needed library for a binary that is in its wheel."""
+        folders = tuple(folder for folder in (*user.rpath, *user.runpath) if folder.startswith("/"))
+        python, root = self._places(Path(sys.executable))
+        machine = root, self._processor(python)
+        return self.finds(LibrarySearch(name, user.format, folders, None, *machine))
+
+    def finds(self, search: LibrarySearch) -> bool:
+        if search not in self.answers:
+            root = Path(search.root)
+            paths: Iterable[str] = self._paths(search, root)
+            # Most do not exist. Outside a container's root, one call each rules them out.
+            if root == root.parent:
+                paths = filter(os.path.lexists, paths)
+            places = (roots.as_seen_from(root, Path(path).absolute()) for path in paths)
+            files = filter(os.path.isfile, map(roots.followed, places))
+            # The ELF loader passes over a library for another processor, and searches on.
+            self.answers[search] = any(
+                search.format != "elf" or self._processor(file) == search.processor
+                for file in files
+            )
+        return self.answers[search]
+
+    def _paths(self, search: LibrarySearch, root: Path) -> list[str]:
+        """Return the paths that the loader tries, in order."""
+        name = search.name
+        if "/" in name and not name.startswith("@rpath/"):
+            return [name]
+        inherited = self._interpreter_rpath(search.site) if search.site else ()
+        variable = os.environ.get("PATH" if search.format == "pe" else "LD_LIBRARY_PATH", "")
+        folders = (*search.run_path, *inherited, *variable.split(os.pathsep))
+        folders += self._system_folders(root)
         paths = [f"{folder}/{name.removeprefix('@rpath/')}" for folder in folders if folder]
-        paths += _loader_cache(root).get(name, ())
-    # Most of the paths do not exist. Outside a container's root, one call each rules them out.
-    present = filter(os.path.lexists, paths) if root == root.parent else paths
-    places = (roots.as_seen_from(sample.parent, Path(path).absolute()) for path in present)
-    files = filter(os.path.isfile, map(roots.followed, places))
-    # The ELF loader passes over a library for another processor, and searches on.
-    return any(user.format != "elf" or _machine(file) == _machine(sample) for file in files)
+        return paths + self._loader_cache(root).get(name, [])
 
 
-@cache
-def _system_folders(root: Path) -> list[str]:
-    """Debian's loader also searches a folder for each processor, which ldconfig's cache covers
-    only by soname."""
-    return [*_FOLDERS, *map(str, sorted((root / "usr/lib").glob("*-linux-*")))]
+def _places(binary_file: Path) -> tuple[Path, str]:
+    """Return a file's absolute path, and the root folder of the system that it is in."""
+    return binary_file.absolute(), str(roots.root_of(binary_file.parent))
 
 
-def expanded(path: str, location: Path) -> str:
+def _system_folders(root: Path) -> tuple[str, ...]:
+    """Return the default folders. Debian's loader also has one for each processor."""
+    return (*_FOLDERS, *map(str, sorted((root / "usr/lib").glob("*-linux-*"))))
+
+
+def _expanded(path: str, location: Path) -> str:
     """Return a run path or a needed name as it reads for the binary that lies at `location`."""
     return _ORIGIN.sub(lambda _: str(location.parent), path)
 
 
-def _machine(path: Path) -> bytes | None:
+def _processor(path: Path) -> bytes | None:
     """Return the magic, class, byte order and processor from a file's ELF header."""
     try:
         with path.open("rb") as file:
@@ -82,22 +116,20 @@ def _machine(path: Path) -> bytes | None:
     return header[:6] + header[18:]
 
 
-@cache
-def _interpreter_rpath(site: Path) -> tuple[str, ...]:
+def _interpreter_rpath(site: str) -> tuple[str, ...]:
     """Return the folders of DT_RPATH, which conda's Python has for the environment's `lib`."""
-    for program in (prefix / "bin/python3" for prefix in site.parents[2:3]):
+    for program in (prefix / "bin/python3" for prefix in Path(site).parents[2:3]):
         try:
             with roots.followed(program).open("rb") as file:
                 image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             with image:
                 folders = [folder for part in binary.read(image) for folder in part.rpath]
-            return tuple(expanded(folder, roots.followed(program).resolve()) for folder in folders)
+            return tuple(_expanded(folder, roots.followed(program).resolve()) for folder in folders)
         except (OSError, ValueError, binary.MalformedError):
             pass
     return ()
 
 
-@cache
 def _loader_cache(root: Path) -> dict[str, list[str]]:
     """Return the paths in ldconfig's cache, by file name."""
     found: dict[str, list[str]] = {}

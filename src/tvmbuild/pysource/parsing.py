@@ -2,21 +2,8 @@
 
 import ast
 import warnings
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 _MAX_SIZE = 2 << 20
-
-
-class Sources(dict[str, bytes]):
-    """A wheel's modules, with what `facts_cache.derived` has worked out from them."""
-
-    def __init__(self, texts: Mapping[str, bytes], entry: Path | None = None) -> None:
-        super().__init__(texts)
-        self.entry = entry
-        """The wheel's entry in the cache."""
-        self.worked_out: dict[str, Any] = texts.worked_out if isinstance(texts, Sources) else {}
 
 
 def parse(source: bytes | str) -> ast.Module | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from tvmbuild.audit import Result, audit
+from tvmbuild.audit import Request, Result, audit
 from tvmbuild.audit.policy.settings import Policy
 from tvmbuild.audit.rules import repair_advice
 from tvmbuild.dists import inputs, outputs
@@ -87,7 +87,9 @@ def repair(
         dependencies = [other.path for other in others]
         del draft, original, others
         progress(f"auditing {made.name}")
-        result = audit([made], dependencies=dependencies, policy=policy, cache=False)
+        result = audit(
+            Request([made], dependencies=dependencies, policy=policy or Policy(), cache=False)
+        )
         for failure in result.failures:
             raise InputError(failure.message, failure.remedy)
         if not outcome.changes and result.exit_status():

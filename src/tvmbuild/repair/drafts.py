@@ -7,8 +7,9 @@ from pathlib import Path
 from zipfile import ZipInfo
 
 from tvmbuild import __version__, documents, storage
-from tvmbuild.audit.run import probes
-from tvmbuild.audit.subjects import subject_of
+from tvmbuild.audit import Request, audit
+from tvmbuild.audit.reading import probes
+from tvmbuild.audit.subjects import Subject
 from tvmbuild.binary import MalformedError, elf_edit
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.outputs import REPAIR_RECORD_NAME
@@ -50,6 +51,12 @@ def read(path: Path) -> Distribution:
     return wheel
 
 
+def _subject(wheel: Distribution, neighbours: Sequence[Distribution]) -> Subject:
+    """Return the wheel as the audit's rules see it."""
+    result = audit(Request([wheel], dependencies=neighbours, rules=(), with_model=True))
+    return next(iter(result.whole_model().subjects.values()))
+
+
 def prepare(
     original: Distribution,
     neighbours: Sequence[Distribution],
@@ -66,7 +73,7 @@ def prepare(
     history = _history(original, info)
     name = first_name = WheelName.of(original.path, original.metadata)
     current, grafted = original, None
-    subject = subject_of(original, neighbours)
+    subject = _subject(original, neighbours)
     # Grafting comes first, since a bundled library may leak too.
     made = (
         None if "graft" in skip else grafting.graft(subject, name, library_path, scratch, toolchain)
@@ -75,7 +82,7 @@ def prepare(
         current = read(made[0])
         name = grafting.retagged(name, current)
         grafted = _grafted(made[1], original, current, info, first_name, name)
-        subject = subject_of(current, neighbours)
+        subject = _subject(current, neighbours)
     seals, notes = ([], []) if "seal" in skip else plan_seals(subject, keep, _left_visible(history))
     content, pinned = read_member(current.path, f"{info}/METADATA"), list[outcomes.Pinned]()
     if "pin" not in skip:

@@ -59,7 +59,7 @@ def _exports_to_keep(subject: Subject, keep: Sequence[str]) -> dict[str, str]:
     """Return each export that a `--keep` pattern matches, with the pattern."""
     kept: dict[str, str] = {}
     for pattern in sorted(keep):
-        names = (name for node in subject.package.loadable for name in node.exports)
+        names = (symbol.name for node in subject.package.loadable for symbol in node.exports)
         if not (matched := [n for n in names if symbol_patterns.matches_shell(pattern, n)]):
             raise UsageError(
                 f"--keep {pattern} matches no export of {subject.distribution.artifact}",

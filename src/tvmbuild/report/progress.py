@@ -2,12 +2,14 @@
 
 import shutil
 import sys
+import threading
 import time
 from typing import Self
 
 from tvmbuild.report.escaping import printable
 
 _LOG_INTERVAL_SECONDS = 30
+_QUIET_SECONDS = 2.0
 
 
 class StepLines:
@@ -43,7 +45,8 @@ class StepLines:
         self._show(line)
 
     def warn(self, message: str) -> None:
-        self._clear()
+        if self._live:
+            self._show("")
         print(f"warning: {printable(message)}", file=sys.stderr)
 
     def finish(self) -> None:
@@ -54,16 +57,50 @@ class StepLines:
         self._description = None
 
     def _show(self, line: str) -> None:
-        self._clear()
-        if self._live:
-            width = shutil.get_terminal_size().columns - 1
-            print(line[:width], end="", file=sys.stderr, flush=True)
-        else:
-            print(line, file=sys.stderr, flush=True)
+        _show(line, is_live=self._live)
 
-    def _clear(self) -> None:
-        if self._live:
-            print("\r\x1b[K", end="", file=sys.stderr)
+
+class SlowSteps:
+    """Shows the steps of a job that is usually quick, but only once it has taken a while.
+
+    Call it with each step. A thread shows the latest, so a step need not report on itself.
+    """
+
+    def __init__(self) -> None:
+        self._step: str | None = None
+        self._is_done = threading.Event()
+        self._thread = threading.Thread(target=self._show_steps, daemon=True)
+
+    def __call__(self, step: str) -> None:
+        self._step = step
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_done.set()
+        self._thread.join()
+
+    def _show_steps(self) -> None:
+        is_live, started = sys.stderr.isatty(), time.monotonic()
+        wait, is_shown = _QUIET_SECONDS, False
+        while not self._is_done.wait(wait):
+            if self._step:
+                line = f"{printable(self._step)} ({duration(time.monotonic() - started)})"
+                _show(line, is_live=is_live)
+                wait, is_shown = 0.2 if is_live else min(2 * wait, _LOG_INTERVAL_SECONDS), True
+        if is_live and is_shown:
+            _show("", is_live=True)
+
+
+def _show(line: str, *, is_live: bool) -> None:
+    """Write a line of a log, or rewrite a terminal's last line."""
+    if is_live:
+        width = shutil.get_terminal_size().columns - 1
+        print(f"\r\x1b[K{line[:width]}", end="", file=sys.stderr, flush=True)
+    else:
+        print(line, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

@@ -137,7 +137,7 @@ class Planner:
                         yield symbol.name, f"addressed in {other.member}"
             if binary.kind == "object":
                 continue
-            common = other.exports.keys() & sources.keys()
+            common = other.exports.among(sources)
             if not (both := [ours[name] for name in common if leaks.has_identity(ours[name])]):
                 continue
             related = any({node, other} <= self.graph.closure(n).keys() for n in (node, *others))

@@ -51,7 +51,7 @@ def _at_stake(graph: LinkGraph, package: Package, names: set[str]) -> dict[Node,
     """
     definers: dict[str, list[Node]] = defaultdict(list)
     for node in (node for one in graph.packages for node in one.loadable):
-        for name in names.intersection(node.exports):
+        for name in node.exports.among(names):
             definers[name].append(node)
 
     @cache
@@ -63,9 +63,9 @@ def _at_stake(graph: LinkGraph, package: Package, names: set[str]) -> dict[Node,
     found = {
         user: [
             symbol
-            for name in sorted(names.intersection(user.references))
+            for name, symbols in sorted(user.references(names).items())
             if definers[name] != [user] and not (name in user.exports and is_standard(name))
-            for symbol in user.references[name]
+            for symbol in symbols
         ]
         for user in package.loadable
     }

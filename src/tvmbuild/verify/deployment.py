@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from tvmbuild import processes
-from tvmbuild.audit import audit
+from tvmbuild.audit import Request, audit
 from tvmbuild.dists import unpacking
 from tvmbuild.dists.index import venvs
 from tvmbuild.dists.wheel import provenance
@@ -222,6 +222,6 @@ class Deployment:
         return outcome
 
     def _rules(self, binary: Path) -> list[str]:
-        result = audit([binary], target=self._tools.target)
+        result = audit(Request([binary], target=self._tools.target))
         unread = [failure.message for failure in result.failures]
         return [*unread, *(finding.rule for finding in result.findings)]

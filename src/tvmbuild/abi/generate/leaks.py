@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tvmbuild.binary import Binary
 from tvmbuild.dists.distribution import Distribution
-from tvmbuild.dists.loose import read_loose
 from tvmbuild.dists.machines import claimed_tags
+from tvmbuild.dists.scanning import read_loose
 from tvmbuild.errors import UsageError
 from tvmbuild.linking.families.tvm_ffi import is_ffi
 from tvmbuild.platforms import manylinux

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tvmbuild import documents
 from tvmbuild.abi.tvm_ffi import advisories, header_match, leaks, records, symbols
 from tvmbuild.abi.tvm_ffi.advisories import Hit
 from tvmbuild.abi.tvm_ffi.header_match import HeaderMatch, Traces
@@ -12,8 +13,8 @@ from tvmbuild.abi.tvm_ffi.pins import Declared, declared_by
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution, Native
-from tvmbuild.dists.wheel.facts_cache import derived
 from tvmbuild.linking.families.tvm_ffi import is_ffi, is_ffi_distribution, is_ffi_library
+from tvmbuild.linking.packages import Package
 from tvmbuild.pysource import api_uses
 from tvmbuild.pysource.api_uses import Use
 
@@ -53,7 +54,7 @@ def of_distribution(distribution: Distribution, also: Sequence[Release] = ()) ->
     natives = machines.fitting(distribution)
     imports = _imports(natives)
     declared = declared_by(metadata)
-    if not (imports or declared.specifiers or api_uses.mentions_ffi(distribution.sources)):
+    if not (imports or declared.specifiers or Package(distribution).source_index.tvm_ffi_users):
         return None
     sites = header_match.sites_by_member(distribution).values()
     return Consumer(
@@ -66,7 +67,7 @@ def of_distribution(distribution: Distribution, also: Sequence[Release] = ()) ->
         leaked_imports=tuple(leaks.imports_of(distribution, natives, also)) if imports else (),
         headers_used=frozenset(header for part in sites for header, _ in part),
         constants=frozenset(c for n in natives if (t := n.found(Traces)) for c in t.constants),
-        uses=doubtful_uses(distribution.sources, also),
+        uses=_doubtful_uses(distribution, also),
         hits=hits_in(distribution),
         private_runtime=private_runtime(distribution),
     )
@@ -86,21 +87,25 @@ def private_runtime(distribution: Distribution) -> str | None:
     return next(found, None)
 
 
-def doubtful_uses(sources: Mapping[str, bytes], also: Sequence[Release] = ()) -> tuple[Use, ...]:
+def _doubtful_uses(distribution: Distribution, also: Sequence[Release]) -> tuple[Use, ...]:
     """Return the Python code's uses of names that a recorded release, or one in `also`, lacks."""
 
     def find() -> tuple[Use, ...]:
         apis = [release.python for release in (*records.releases(), *also)]
-        return api_uses.doubtful_uses(sources, apis)
+        return api_uses.doubtful_uses(distribution.sources, apis)
 
     # The cache's key covers the recorded releases, and no others.
-    return find() if also else derived(sources, "uses", tuple[Use, ...], find)
+    key = ("tvm-ffi uses", *(documents.digest(release.python) for release in also))
+    return distribution.details.get(key, tuple[Use, ...], find)
 
 
 def hits_in(distribution: Distribution) -> tuple[Hit, ...]:
-    natives = machines.fitting(distribution)
-    found = {n.member: t.constants for n in natives if (t := n.found(Traces))}
-    return tuple(advisories.hits(distribution, found))
+    def find() -> tuple[Hit, ...]:
+        natives = machines.fitting(distribution)
+        found = {n.member: t.constants for n in natives if (t := n.found(Traces))}
+        return tuple(advisories.hits(distribution, found))
+
+    return distribution.details.get("advisories", tuple[Hit, ...], find)
 
 
 def _imports(natives: Sequence[Native]) -> Names:

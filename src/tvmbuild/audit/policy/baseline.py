@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -144,6 +144,14 @@ def compare(before: Entry | None, distribution: Distribution) -> Comparison:
             counts = (old.count, len(new)) if isinstance(old, Many) and not is_named else None
             changes.append(ExportChange(spelled.get(member, member), added, removed, counts))
     return Comparison(before.artifact, tuple(changes))
+
+
+class Reference(NamedTuple):
+    """What an audit is compared with."""
+
+    saved: Sequence[Entry]
+    audited: Sequence[Entry]
+    """Those of earlier wheels."""
 
 
 def is_saved(source: str | Path) -> bool:

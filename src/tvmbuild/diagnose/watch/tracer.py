@@ -21,7 +21,7 @@ from tvmbuild.diagnose.crashes import SIGNALS
 from tvmbuild.diagnose.watch import link_maps, memory, ptrace
 from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.diagnose.watch.memory import MappedFile
-from tvmbuild.dists.loose import read_loose
+from tvmbuild.dists.scanning import read_loose
 from tvmbuild.errors import InputError
 
 _STACK_BYTES = 1 << 20

@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
-from tvmbuild.dists.contents import is_file, read_file
+from tvmbuild.dists.disk import is_file, read_file
 from tvmbuild.dists.installed import site_folders
 from tvmbuild.dists.wheel.non_binaries import LIBRARY_NAME
 from tvmbuild.errors import InputError
@@ -28,6 +27,8 @@ def project_of(info: Path) -> Path | None:
         origin = json.loads(read_file(file))
         if not origin.get("dir_info", {}).get("editable"):
             return None
+        from urllib.request import url2pathname  # slow to import, and seldom needed
+
         project = roots.as_seen_from(info, url2pathname(urlsplit(origin["url"]).path))
     except (ValueError, KeyError, AttributeError, TypeError):
         raise InputError(f"{file} is not a record of where a package came from") from None

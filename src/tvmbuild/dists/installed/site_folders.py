@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tvmbuild.dists.contents import read_file
+from tvmbuild.dists.disk import read_file
 from tvmbuild.errors import InputError
 from tvmbuild.platforms import roots
 

@@ -5,7 +5,7 @@ import lzma
 import struct
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Self, cast
 
@@ -58,8 +58,13 @@ class _DirectoryLimiter:
 class Archive:
     """An open wheel, for use in a `with` block. Several threads may read members at once."""
 
-    def __init__(self, path: Path, file: IO[bytes] | None = None) -> None:
-        """Open `path`, or take over `file`, for which `path` is then only a name in messages."""
+    def __init__(
+        self, path: Path, file: IO[bytes] | None = None, entries: Sequence[zipfile.ZipInfo] = ()
+    ) -> None:
+        """Open `path`, or take over `file`, for which `path` is then only a name in messages.
+
+        Listing a large wheel is slow, so one that is opened again can be given its `entries`.
+        """
         self.path = path
         try:
             self._file = file or path.open("rb", buffering=64 << 10)
@@ -67,7 +72,8 @@ class Archive:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         self._lock = threading.Lock()
         try:
-            self.entries = self._list()
+            self._size = self._file.seek(0, io.SEEK_END)
+            self.entries = entries or self._list()
         except BaseException:
             self._file.close()
             raise
@@ -96,7 +102,7 @@ class Archive:
                 f"{self.path} is not a readable wheel: {_diagnose(self._at(0, 512))}",
                 "download or build it again",
             ) from None
-        size = self._size = self._file.seek(0, io.SEEK_END)
+        size = self._size
         # One member that claims too much is merely corrupt, and is reported when it is read.
         if sum(min(entry.compress_size, size) for entry in entries) > 2 * size:
             raise InputError(f"{self.path} is not a readable wheel: its members overlap")

@@ -1,15 +1,15 @@
 """The files of a `.dist-info` folder, and the ways in which a wheel can contradict them."""
 
-import base64
 import csv
 import email.parser
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from email.message import Message
 from itertools import islice
 from math import prod
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -18,7 +18,8 @@ from packaging.utils import BuildTag, NormalizedName, canonicalize_name, parse_w
 from packaging.version import Version
 
 from tvmbuild.dists.distribution import Defect, Member, Metadata
-from tvmbuild.dists.wheel.archive import MAX_MEMBERS
+from tvmbuild.dists.wheel.archive import MAX_MEMBERS, CorruptMemberError
+from tvmbuild.errors import InputError
 
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")
 _STRONG = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
@@ -41,8 +42,60 @@ class Recorded(NamedTuple):
         return name if name in _STRONG else "sha256"
 
 
-def spell_digest(algorithm: str, digest: bytes) -> str:
-    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+class DistInfo(NamedTuple):
+    """What a wheel's `.dist-info` folder says, and what is wrong with the files in it."""
+
+    folder: str
+    metadata: Metadata | None
+    record: dict[str, Recorded] | None
+    defects: list[Defect]
+
+    def all_defects(
+        self, names: Sequence[str], members: Mapping[str, Member]
+    ) -> tuple[Defect, ...]:
+        """Return its own defects and those of the wheel. `members` are the readable `names`."""
+        found = [*self.defects, *member_defects(names)]
+        if self.record is not None:
+            found += record_defects(self.folder, self.record, names, members)
+        return tuple(found)
+
+
+def read(wheel: Path, names: Sequence[str], read_member: Callable[[str], bytes]) -> DistInfo:
+    """Return the `.dist-info` of a wheel with members of these names."""
+    if not (found := folders(names)):
+        raise InputError(f"{wheel} is a zip archive but not a wheel: it has no .dist-info folder")
+    folder = found[0]
+    if found[1:]:
+        several = Defect(("folders",), "there is more than one .dist-info folder", tuple(found))
+        return DistInfo(folder, None, None, [several])
+    defects: list[Defect] = []
+
+    def required(name: str) -> bytes | None:
+        member = f"{folder}/{name}"
+        try:
+            if member in names:
+                return read_member(member)
+            key, problem = ("required", name), f"the required {name} file is missing"
+            defects.append(Defect(key, problem, (member,)))
+        except CorruptMemberError as error:
+            problem = f"{name} cannot be read: {error}"
+            defects.append(Defect(("corrupt", name, str(error)), problem, (member,)))
+        return None
+
+    metadata = record = None
+    wheel_file = required("WHEEL")
+    if (content := required("METADATA")) is not None:
+        metadata, in_metadata = parse_metadata(content, wheel_file)
+        defects += in_metadata
+    if metadata:
+        defects += name_defects(wheel.name, folder, metadata)
+    if (content := required("RECORD")) is not None:
+        try:
+            record = parse_record(content)
+        except ValueError as error:
+            problem = f"RECORD cannot be parsed: {error}"
+            defects.append(Defect(("record", str(error)), problem, (f"{folder}/RECORD",)))
+    return DistInfo(folder, metadata, record, defects)
 
 
 def folders(names: Iterable[str]) -> list[str]:

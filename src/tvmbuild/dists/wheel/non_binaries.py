@@ -11,6 +11,7 @@ from tvmbuild.dists.distribution import Native, Unjudged
 LIBRARY_NAME = re.compile(r"\.(?:so(?:\.\d[\w+~-]*)*|dylib|dll|pyd)$", re.IGNORECASE)
 NOT_A_BINARY = "it is named as a library but is not an ELF, Mach-O or PE file"
 LFS_POINTER = "it is a Git LFS pointer, and not the file itself"
+HUGE_SOURCE = "it is Python source over the limit of 64 MiB"
 PURE = frozenset({"any"})
 
 _LINKER_SCRIPT = re.compile(rb"^[ \t]*(?:INPUT|GROUP)\s*\(", re.MULTILINE)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from tvmbuild import storage
+from tvmbuild.dists.distribution import spell_digest
 from tvmbuild.dists.wheel import dist_info
 from tvmbuild.dists.wheel.archive import Archive, CorruptMemberError
 from tvmbuild.errors import InputError, UsageError
@@ -106,7 +107,7 @@ def _digest(chunks: Iterable[bytes], copy_to: IO[bytes] | None = None) -> str:
         digest.update(chunk)
         if copy_to:
             copy_to.write(chunk)
-    return dist_info.spell_digest("sha256", digest.digest())
+    return spell_digest("sha256", digest.digest())
 
 
 def _compress(

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tvmbuild import documents
-from tvmbuild.audit import Result, Severity, audit
+from tvmbuild.audit import Request, Result, Severity, audit
+from tvmbuild.audit.policy.settings import Policy
 from tvmbuild.dists import unpacking
 from tvmbuild.rebuild.recipes.plans import LockedTarget, Plan
 from tvmbuild.rebuild.steps import deploy_archive
@@ -24,12 +25,19 @@ def audit_wheel(name: str, wheel: Path, earlier: Mapping[str, Path], plan: Plan)
     """
     if plan.jobs[0].is_project:  # The published tvm-ffi is not the project's to answer for.
         published = earlier.values()
-        return audit([wheel], dependencies=published, target=plan.target.spec, policy=plan.policy)
+        return audit(
+            Request(
+                [wheel],
+                dependencies=[*published],
+                target=plan.target.spec,
+                policy=plan.policy or Policy(),
+            )
+        )
     groups = [group for group in plan.together if name in group] or [tuple(earlier)]
     for neighbours in sorted(
         {tuple(earlier[n] for n in group if n in earlier) for group in groups}
     ):
-        result = audit([*neighbours, wheel], together=True, target=plan.target.spec)
+        result = audit(Request([*neighbours, wheel], together=True, target=plan.target.spec))
         if result.exit_status(FAIL_ON):
             break
     return result
@@ -56,4 +64,4 @@ def audit_deploy(archive: Path, target: LockedTarget) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         unpacking.unpack(archive, Path(scratch))
         binaries = deploy_archive.binaries_in(Path(scratch))
-        return audit(binaries, target=target.spec) if binaries else Result(())
+        return audit(Request(binaries, target=target.spec)) if binaries else Result(())

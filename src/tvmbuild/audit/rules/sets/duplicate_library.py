@@ -38,7 +38,7 @@ def check(run: Run) -> Iterator[tuple[Subject, Finding]]:
     """Return one finding for a pair of packages: two TVMs share many names, and have one cure."""
     libraries = [node for package in run.graph.packages for node in package.libraries]
     pairs: dict[frozenset[Package], list[_Duplicate]] = defaultdict(list)
-    for found in (*_second_ffi(libraries), *_same_name(run, libraries), *_two_tvms(run, libraries)):
+    for found in (*_second_ffi(libraries), *_same_name(run, libraries), *_two_tvms(libraries)):
         pairs[frozenset((found.one.package, found.other.package))].append(found)
     for pair, causes in pairs.items():
         if not any(run.subjects[package].judged for package in pair):
@@ -110,10 +110,10 @@ def _second_ffi(libraries: Sequence[Node]) -> Iterator[_Duplicate]:
             )
 
 
-def _two_tvms(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
+def _two_tvms(libraries: Sequence[Node]) -> Iterator[_Duplicate]:
     definers = _definers(libraries, TVM_RUNTIME)
     for one, other in _rivals([x for x, names in definers.items() if names == TVM_RUNTIME]):
-        if not _identical(run, one, other):
+        if not _identical(one, other):
             yield _Duplicate(
                 Severity.ERROR,
                 one,
@@ -148,7 +148,7 @@ def _same_name(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
     for name, nodes in named.items():
         # Other libraries that are only ever opened by their paths can share a name in peace.
         for one, other in _rivals(nodes):
-            if are_one_tvm_library(one, other) and not _identical(run, one, other):
+            if are_one_tvm_library(one, other) and not _identical(one, other):
                 yield _Duplicate(Severity.ERROR, one, other, *_named(name), _FOREIGN_CODE, _RENAME)
 
 
@@ -158,7 +158,7 @@ def _named(name: str) -> tuple[Key, str]:
 
 def _substituted(run: Run, swap: Substitution) -> _Duplicate | None:
     graph, name, taken, own = run.graph, swap.name, swap.taken, swap.own
-    if own is None or own.package is taken.package or _identical(run, taken, own):
+    if own is None or own.package is taken.package or _identical(taken, own):
         return None
     one, other = sorted((taken, own), key=lambda node: graph.packages.index(node.package))
     lacking = [(user, symbol) for user, symbol in swap.lacking if not graph.is_idle(user)]
@@ -194,11 +194,9 @@ def _overwritten(one: Node, other: Node) -> bool:
     return all(digests) and digests[0] != digests[1] if len(algorithms) == 1 else False
 
 
-def _identical(run: Run, one: Node, other: Node) -> bool:
-    sizes = [{(s.name, s.size) for s in library.binary.exports} for library in (one, other)]
-    if sizes[0] != sizes[1]:
-        return False
+def _identical(one: Node, other: Node) -> bool:
     # auditwheel names a library for its hash, and then gives each copy its own run path.
     if one.name == other.name and _GRAFTED.search(one.name):
-        return True
-    return one in run.digests and run.digests[one] == run.digests.get(other)
+        return one.exports.has_same_sizes(other.exports)
+    may_be_same = one.size == other.size or None in (one.size, other.size)
+    return may_be_same and one.digest == other.digest

@@ -136,7 +136,7 @@ def _ffi(run: Run, bindings: Sequence[Binding]) -> Harm | None:
 
 def _half_replaced(bindings: Sequence[Binding]) -> Harm | None:
     for user, (meant, _), (winner, _) in bindings[:1]:
-        asked = user.references.keys() & meant.exports.keys() if user is not meant else ()
+        asked = user.references({s.name for s in meant.exports}) if user is not meant else ()
         if left := sorted(name for name in asked if name not in winner.exports):
             why = (
                 f"That one is an older release of {meant.member}, and lacks {left[0]}. So the "

@@ -1,8 +1,9 @@
 """`symbol-collision`: an order of imports in which one package gets another's different copy."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from tvmbuild.audit.rules.sets.duplicate_library import are_one_tvm_library
 from tvmbuild.audit.rules.sets.harm import Harm, gravest
 from tvmbuild.audit.subjects import Run, Subject
 from tvmbuild.linking import loader, scopes
-from tvmbuild.linking.crossings import Crossing, Interpositions
+from tvmbuild.linking.crossings import Crossing
 from tvmbuild.linking.families import registries
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.orders import Order, last_first
@@ -38,8 +39,39 @@ class _Collision(NamedTuple):
         return self.harm.severity.rank
 
 
+class _Cause(NamedTuple):
+    """The worst collision of a pair of packages."""
+
+    collision: _Collision
+    orders: set[Order]
+    """Each order in which the pair collides."""
+    other_order: str
+    """A sentence on what importing the harmed package first would do."""
+    reorder: Fix
+
+
 def check(run: Run) -> Iterator[tuple[Subject, Finding]]:
     """Yield one finding for a pair of packages, with the shortest order that does most harm."""
+    for cause in _causes(run):
+        yield _finding(run, cause, repair=Fix())
+
+
+def with_trial_repair(run: Run, finding: Finding) -> Finding:
+    """Return the finding with the command that seals either side, if the model shows it to help."""
+    for cause in _causes(run):
+        involved = {package.distribution.artifact for package in cause.collision.pair}
+        is_candidate = involved <= {finding.artifact, *finding.related}
+        if is_candidate and _finding(run, cause, Fix())[1].key == finding.key:
+            _, mended = _finding(run, cause, _sealing(run, cause))
+            return replace(finding, fix=mended.fix, repairable=mended.repairable)
+    return finding
+
+
+def _causes(run: Run) -> list[_Cause]:
+    return run.memo(_causes, lambda: _find_causes(run))
+
+
+def _find_causes(run: Run) -> list[_Cause]:
     known = run.interpositions
     assert known
     by_order = {order: _collisions(run, own) for order, own in known.crossings.items()}
@@ -47,20 +79,21 @@ def check(run: Run) -> Iterator[tuple[Subject, Finding]]:
     for collision in (collision for found in by_order.values() for collision in found):
         by_pair[collision.pair].append(collision)
 
-    def worst_first(one: _Collision) -> tuple[int, ...]:
-        order, first = one.crossing.order, one.crossing.winner.package
-        place = known.graph.packages.index(first)
-        return -one.rank, len(order) > 2, -len(one.harm.bindings), order[0] is not first, place
+    def worst_first(collision: _Collision) -> tuple[int, ...]:
+        order, first = collision.crossing.order, collision.crossing.winner.package
+        place, count = known.graph.packages.index(first), len(collision.harm.bindings)
+        return -collision.rank, len(order) > 2, -count, order[0] is not first, place
 
     worst = [min(found, key=worst_first) for found in by_pair.values()]
-    plan = cache(partial(_plan, known.graph))
-    for collision in worst:
-        if any(run.subjects[package].judged for package in collision.pair):
-            orders = {one.crossing.order for one in by_pair[collision.pair]}
-            said, reorder = _other_order(known.graph, collision, by_order, worst)
-            yield _finding(
-                run, known, collision, said, reorder, _sealing(run, known, collision, orders, plan)
-            )
+    return [
+        _Cause(
+            collision,
+            {other.crossing.order for other in by_pair[collision.pair]},
+            *_other_order(known.graph, collision, by_order, worst),
+        )
+        for collision in worst
+        if any(run.subjects[package].judged for package in collision.pair)
+    ]
 
 
 def safe_order(run: Run) -> list[str]:
@@ -150,14 +183,10 @@ def _plan(graph: LinkGraph, package: Package) -> _Plan:
     return neighbours, Planner(LinkGraph([package, *neighbours])).decide(package)
 
 
-def _sealing(
-    run: Run,
-    known: Interpositions,
-    collision: _Collision,
-    orders: set[Order],
-    plan: Callable[[Package], _Plan],
-) -> Fix:
+def _sealing(run: Run, cause: _Cause) -> Fix:
     """Return the command that seals either side so that the harm ends, if there is one."""
+    known, collision, orders = run.interpositions, cause.collision, cause.orders
+    assert known
     graph = known.graph
     for library in (collision.crossing.winner, collision.crossing.user):
         if library in graph.stand_ins or obstacle_to_sealing(library):
@@ -167,7 +196,7 @@ def _sealing(
         if not any(binding.meant.symbol.name in leaked for binding in collision.harm.bindings):
             continue
         ours = library.package
-        neighbours, decisions = plan(ours)
+        neighbours, decisions = run.memo((_plan, ours), partial(_plan, graph, ours))
         hidden = {node: decision.hidden for node, decision in decisions.items()}
         protected = {node: decision.protected for node, decision in decisions.items()}
         replayed = (
@@ -215,10 +244,8 @@ def _how(crossing: Crossing, harm: Harm) -> str:
     return said
 
 
-def _finding(
-    run: Run, known: Interpositions, collision: _Collision, order: str, reorder: Fix, repair: Fix
-) -> tuple[Subject, Finding]:
-    crossing, harm = collision
+def _finding(run: Run, cause: _Cause, repair: Fix) -> tuple[Subject, Finding]:
+    (crossing, harm), _, order, reorder = cause
     user, winner, meant = crossing.user, crossing.winner, harm.bindings[0].meant.library
     first, then = winner.package, user.package
     names = most_telling_first(
@@ -227,7 +254,7 @@ def _finding(
     culprit = _culprit(run, harm, first, then)
     cure = pip_advice.known_cure(culprit, harm.family)
     if not (then.distribution.installed or first.distribution.installed):
-        is_shared = winner in known.graph.stand_ins
+        is_shared = winner not in first.nodes
         hide = "link LLVM statically" if is_shared else hiding_advice(winner.binary)
         fix = repair | cure | reorder | advice(f"in {first}, {hide}")
     elif cure:

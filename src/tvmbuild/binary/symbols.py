@@ -1,0 +1,241 @@
+"""Symbols, and a binary's exports as a table in which a name is decoded only when it is asked for.
+
+An install has hundreds of thousands of exports, and a few hundred of them can matter. So they stay
+as the linker packed them, and are found as the loader finds them: through the GNU hash table.
+"""
+
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from functools import cached_property, lru_cache
+from itertools import compress, count, repeat
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import msgspec
+
+if TYPE_CHECKING:
+    Column: TypeAlias = array[int]
+else:
+    Column = array  # msgspec evaluates annotations, and `array[int]` needs Python 3.12.
+
+Binding = Literal["global", "weak", "unique"]
+Visibility = Literal["default", "protected", "hidden"]
+Uses = Literal["address", "call", "both"]
+SymbolType = Literal["function", "data", "tls", "other"]
+Versions = dict[int, tuple[str, str | None]]
+"""By index: a version's name, and the library that it is needed from."""
+
+BINDINGS: dict[int, Binding] = {1: "global", 2: "weak", 10: "unique"}
+VISIBILITIES: tuple[Visibility, ...] = ("default", "hidden", "hidden", "protected")
+BY_ADDRESS, BY_CALL = 1, 2
+_TYPES: dict[int, SymbolType] = {1: "data", 2: "function", 5: "data", 6: "tls", 10: "function"}
+_USES: tuple[Uses, ...] = ("address", "address", "call", "both")
+_VERSYM_HIDDEN = 0x8000
+_NO_VERSION = (None, None)
+
+
+class Symbol(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
+    """An import or a definition. `gc=False`, since a library can have hundreds of thousands."""
+
+    name: str
+    """Mangled, without Mach-O's leading underscore, so that it is the same as on ELF."""
+    binding: Binding = "global"
+    visibility: Visibility = "default"
+    type: SymbolType = "other"
+    size: int = 0
+    """Zero where the format records none (Mach-O, PE)."""
+    address: int = 0
+    relocated: bool = False
+    """The binary's own uses of it go through the loader, so another copy can take its place.
+
+    On ELF a dynamic relocation names it. On Mach-O it is a weak definition, or the image uses the
+    flat namespace.
+    """
+    version: str | None = None
+    default_version: bool = True
+    """False for `name@V`, which only a reference to that version binds; true for `name@@V`."""
+    library: str | None = None
+    """The needed library that an import is tied to, where the format says."""
+    uses: Uses = "address"
+    """How an ELF binary's relocations use it. Only calls, through the PLT, can be bound lazily."""
+
+
+@lru_cache(maxsize=1 << 17)
+def gnu_hash(name: str) -> int:
+    """Return the hash of DT_GNU_HASH with its lowest bit set, since a chain does not keep that."""
+    return _whole_hash(name) | 1
+
+
+@lru_cache(maxsize=1 << 17)
+def _whole_hash(name: str) -> int:
+    value = 5381
+    for byte in name.encode(errors="replace"):
+        value = (value * 33 + byte) & 0xFFFF_FFFF
+    return value
+
+
+class ElfSymbols(msgspec.Struct, dict=True):
+    """An ELF symbol table, with a column for each field. Its offsets have been checked."""
+
+    strings: bytes
+    name_offsets: Column
+    infos: bytes
+    others: bytes
+    addresses: Column
+    sizes: Column
+    version_indexes: Column
+    uses: bytes
+    """`BY_ADDRESS` and `BY_CALL`, for the kinds of dynamic relocation that name each symbol."""
+    versions: Versions
+
+    def name(self, index: int) -> str:
+        start = self.name_offsets[index]
+        return self.strings[start : self.strings.find(0, start)].decode(errors="backslashreplace")
+
+    def symbol(self, index: int) -> Symbol:
+        info, number, uses = self.infos[index], self.version_indexes[index], self.uses[index]
+        version, library = self.versions.get(number & ~_VERSYM_HIDDEN, _NO_VERSION)
+        return Symbol(
+            self.name(index),
+            BINDINGS[info >> 4],
+            VISIBILITIES[self.others[index] & 3],
+            _TYPES.get(info & 15, "other"),
+            self.sizes[index],
+            self.addresses[index],
+            uses != 0,
+            version,
+            number < _VERSYM_HIDDEN,
+            library,
+            _USES[uses],
+        )
+
+    def containing(self, parts: Iterable[bytes]) -> Iterable[int]:
+        """Return the indexes of the symbols whose name may hold one of these parts.
+
+        A linker stores a name that ends another only once, so some of them may not hold it.
+        """
+        find, ends = self.strings.find, set()
+        for part in parts:
+            end = 0
+            while (start := find(part, end)) >= 0 and (end := find(0, start + 1)) >= 0:
+                ends.add(end)
+        return compress(count(), map(ends.__contains__, self._name_ends)) if ends else ()
+
+    @cached_property
+    def _name_ends(self) -> Sequence[int]:
+        return array("I", map(self.strings.find, repeat(0), self.name_offsets))
+
+
+class HashedExports(msgspec.Struct):
+    """The exports that DT_GNU_HASH covers: the end of the symbol table, from `first` on."""
+
+    table: ElfSymbols
+    first: int
+    buckets: Column
+    hashes: Column
+    """The `gnu_hash` of each name."""
+    chain_ends: bytes
+    """A 1 for each entry that is the last of its bucket."""
+    skipped: frozenset[int]
+    """The indexes that are no exports, such as those that sealing has hidden."""
+
+    def named(self, name: str) -> Sequence[Symbol]:
+        whole, buckets, hashes = _whole_hash(name), self.buckets, self.hashes
+        place = buckets[whole % len(buckets)] - self.first
+        if place < 0:
+            return ()
+        found, wanted = [], whole | 1
+        for index in range(place, self.chain_ends.find(1, place) + 1):
+            if hashes[index] == wanted:
+                found.append(self.first + index)
+        return [symbol for symbol in self.at(found) if symbol.name == name] if found else ()
+
+    def at(self, indexes: Iterable[int]) -> Iterator[Symbol]:
+        """Return the exports among these entries of the symbol table."""
+        exported = (i for i in indexes if i >= self.first and i not in self.skipped)
+        return map(self.table.symbol, exported)
+
+
+class Exports(msgspec.Struct, dict=True):
+    """The definitions that other binaries can bind to, in the order of the binary's table.
+
+    Iterating over them decodes every name. Each other method decodes only what it returns.
+    """
+
+    listed: tuple[Symbol, ...] = ()
+    """Those that no GNU hash table covers, which in the other formats is all."""
+    hashed: HashedExports | None = None
+
+    def __iter__(self) -> Iterator[Symbol]:
+        yield from self.listed
+        if hashed := self.hashed:
+            yield from hashed.at(range(hashed.first, hashed.first + len(hashed.hashes)))
+
+    def __len__(self) -> int:
+        hashed = self.hashed
+        return len(self.listed) + (len(hashed.hashes) - len(hashed.skipped) if hashed else 0)
+
+    def __hash__(self) -> int:
+        return len(self)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.named(name))
+
+    def __getitem__(self, name: str) -> Symbol:
+        """Return the definition of a name that is exported; of several versions, the last."""
+        return self.named(name)[-1]
+
+    def named(self, name: str) -> Sequence[Symbol]:
+        """Return the definitions of a name: none, one, or one for each version."""
+        if (found := self._by_name.get(name)) is not None:
+            return found
+        found = self.hashed.named(name) if self.hashed else ()
+        if found:
+            self._by_name[name] = found
+        return found
+
+    def among(self, names: Collection[str]) -> set[str]:
+        """Return those of the names that are exported."""
+        # A lookup takes about as long as a pass over twenty hashes.
+        if self.hashed and 20 * len(names) > len(self):
+            present = set(map(gnu_hash, names)).intersection(self.hashes)
+            names = [name for name in names if gnu_hash(name) in present] if present else ()
+        return {name for name in names if self.named(name)}
+
+    def containing(self, *parts: str) -> list[Symbol]:
+        """Return the exports whose name holds any of these texts."""
+        found = list(self.listed)
+        if hashed := self.hashed:
+            found += hashed.at(hashed.table.containing(part.encode() for part in parts))
+        return [symbol for symbol in found if any(map(symbol.name.__contains__, parts))]
+
+    def with_hashes(self, hashes: Set[int]) -> list[Symbol]:
+        """Return the exports whose `gnu_hash` is one of these."""
+        found = [symbol for symbol in self.listed if gnu_hash(symbol.name) in hashes]
+        if (hashed := self.hashed) and hashes:
+            matches = map(hashes.__contains__, hashed.hashes)
+            found += hashed.at(compress(count(hashed.first), matches))
+        return found
+
+    def has_same_sizes(self, other: "Exports") -> bool:
+        """Return whether the two export the same names, each with the same size."""
+        if self.hashed and other.hashed and self.listed == other.listed:
+            ours, theirs = (
+                (own.table.sizes, own.hashes, own.skipped) for own in (self.hashed, other.hashed)
+            )
+            if ours == theirs:
+                return True
+        return {(s.name, s.size) for s in self} == {(s.name, s.size) for s in other}
+
+    @cached_property
+    def hashes(self) -> Sequence[int]:
+        """The `gnu_hash` of every export, and perhaps of a few other symbols."""
+        own = self.hashed.hashes if self.hashed else array("I")
+        return array("I", (gnu_hash(s.name) for s in self.listed)) + own if self.listed else own
+
+    @cached_property
+    def _by_name(self) -> dict[str, Sequence[Symbol]]:
+        """The listed exports, and the hashed ones that have been looked up."""
+        found: dict[str, Sequence[Symbol]] = {}
+        for symbol in self.listed:
+            found[symbol.name] = (*found.get(symbol.name, ()), symbol)
+        return found
