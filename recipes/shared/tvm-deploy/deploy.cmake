@@ -4,6 +4,8 @@
 add_executable(tvm_rpc apps/cpp_rpc/main.cc apps/cpp_rpc/rpc_env.cc apps/cpp_rpc/rpc_server.cc
                        $<TARGET_OBJECTS:tvm_runtime_objs>)
 target_link_libraries(tvm_rpc PRIVATE tvm_ffi_shared)
+target_sources(tvm_rpc PRIVATE "${CMAKE_CURRENT_LIST_DIR}/loopback.cc")
+target_link_options(tvm_rpc PRIVATE LINKER:--wrap=main,--wrap=listen)
 # A model that the server loads may import the runtime's functions from it.
 set_target_properties(tvm_rpc PROPERTIES ENABLE_EXPORTS ON INSTALL_RPATH "\$ORIGIN/../lib")
 

@@ -150,7 +150,7 @@ class Deployment:
             first.bind(("127.0.0.1", 0))
             second.bind(("127.0.0.1", 0))
             port, forwarded = first.getsockname()[1], second.getsockname()[1]
-        # Left to itself, TVM's own tvm_rpc lets anyone on the network run code.
+        # The archive may hold a tvm_rpc that would let anyone on the network run code.
         options = ["--host=127.0.0.1", f"--port={port}", f"--port-end={port + 1}"]
         program = [f"{self._installed}/bin/tvm_rpc", "server", *options]
         server, reach = self._board.server(program, port, forwarded)

@@ -20,6 +20,7 @@ PACKAGE = "tvm-deploy"
 """The shared folder that holds the CMake package."""
 SERVER = Path(__file__).with_name("rpc_server.cc")
 
+_FOR_A_SOURCE = ("/deploy.cmake", "/loopback.cc")
 _FFI = "libtvm_ffi.so"
 _DEVICE = re.compile(r"libtvm_runtime_\w+\.so")
 _LICENCE = re.compile(r"(LICENSE|NOTICE)[^/]*")
@@ -40,7 +41,7 @@ def lay_out(
 
     folder = tree / "lib" / "cmake" / "TVMDeploy"
     folder.mkdir(parents=True)
-    for file in (file for file in package if not file.name.endswith("/deploy.cmake")):
+    for file in (file for file in package if not file.name.endswith(_FOR_A_SOURCE)):
         (folder / posixpath.basename(file.name)).write_text(file.text)
     slots = _slots((tree / "lib" / RUNTIME).read_bytes(), [libraries[RUNTIME], library])
     (folder / "slots.inc").write_text("".join(f"FILL({name})\n" for name in slots))

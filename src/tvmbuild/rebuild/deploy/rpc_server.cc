@@ -33,10 +33,15 @@ constexpr int32_t kMagic = 0xff271, kWrongKey = kMagic + 2, kLongestKey = 4096;
 constexpr unsigned kGreetingSeconds = 10;
 constexpr char kUsage[] =
     "usage: tvm_rpc [server] [--host=127.0.0.1] [--port=9090] [--port-end=PORT+10] [--key=KEY]\n"
+    "               [--work-dir=DIR] [--silent]\n"
     "Anyone who can reach the port can run code as you. There is no tracker.\n";
 
+bool silent = false;
+
 Options Parse(int argc, char** argv) {
-  Options options{{"--host", "127.0.0.1"}, {"--port", "9090"}, {"--port-end", ""}, {"--key", ""}};
+  // TVM's server takes --custom-addr too, and like this one ignores it where there is no tracker.
+  Options options{{"--host", "127.0.0.1"}, {"--port", "9090"}, {"--port-end", ""},
+                  {"--key", ""},           {"--work-dir", ""}, {"--custom-addr", ""}};
   for (int i = argc > 1 && !std::strcmp(argv[1], "server") ? 2 : 1; i < argc; ++i) {
     std::string word = argv[i];
     size_t equals = word.find('=');
@@ -44,6 +49,10 @@ Options Parse(int argc, char** argv) {
     if (word == "--help" || word == "-h") {
       std::fputs(kUsage, stdout);
       std::exit(0);
+    }
+    if (word == "--silent") {
+      silent = true;
+      continue;
     }
     if (option == options.end() || (equals == word.npos && i + 1 == argc)) {
       throw std::invalid_argument("cannot understand " + word);
@@ -73,7 +82,7 @@ int Listen(const std::string& host, int first, int end) {
     int error = errno;
     freeaddrinfo(found);
     if (listens) {
-      std::fprintf(stderr, "listening on %s:%d\n", host.c_str(), port);
+      if (!silent) std::fprintf(stderr, "listening on %s:%d\n", host.c_str(), port);
       return listener;
     }
     close(listener);
@@ -170,6 +179,9 @@ int main(int argc, char** argv) try {
   int port = Port(options["--port"]);
   int end = options["--port-end"].empty() ? std::min(port + 10, 65536) : Port(options["--port-end"]);
   if (end <= port) throw std::invalid_argument("--port-end must be above --port");
+  fs::path work = options["--work-dir"];
+  work = work.empty() ? fs::temp_directory_path() : fs::absolute(work);
+  fs::create_directories(work);
   LoadDevices();
   int listener = Listen(options["--host"], port, end);
 
@@ -188,7 +200,7 @@ int main(int argc, char** argv) try {
     int on = 1, seconds = 60;
     setsockopt(client, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     setsockopt(client, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
-    std::string folder = fs::temp_directory_path() / "tvm_rpc.XXXXXX";
+    std::string folder = work / "tvm_rpc.XXXXXX";
     pid_t session = mkdtemp(folder.data()) ? fork() : -1;
     if (session < 0) throw std::runtime_error("cannot start a session in " + folder);
     if (session == 0) {
@@ -200,7 +212,7 @@ int main(int argc, char** argv) try {
     close(client);
     while (waitpid(session, &status, 0) < 0 && errno == EINTR) kill(session, SIGKILL);
     fs::remove_all(folder);
-    std::fprintf(stderr, "the session ended with wait status %d\n", status);
+    if (status || !silent) std::fprintf(stderr, "the session ended with wait status %d\n", status);
   }
 } catch (const std::invalid_argument& error) {
   std::fprintf(stderr, "tvm_rpc: %s\n%s", error.what(), kUsage);
