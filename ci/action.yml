@@ -39,7 +39,12 @@ runs:
       shell: bash
       # This Python's run path names the hosted runner's tool cache, which a container job or a
       # runner of your own keeps elsewhere. It is told of its libpython for this step alone.
+      # Requirements are judged for the job's own Python, unless the options name another.
       run: |
+        if [[ $TVMBUILD_REQUIREMENTS && $TVMBUILD_OPTIONS != *--target* ]] &&
+          version=$(python3 -I -c 'import sys; print("%d.%d" % sys.version_info[:2])'); then
+          TVMBUILD_OPTIONS="--python=$version $TVMBUILD_OPTIONS"
+        fi
         export LD_LIBRARY_PATH="${TVMBUILD_PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         bash "$GITHUB_ACTION_PATH/audit.sh"
       env:

@@ -27,8 +27,30 @@ as_path() {
   if [[ -e $1 || $1 == *[/=\<\>@]* ]]; then printf %s "$1"; else printf ./%s "$1"; fi
 }
 
+# bash handles a signal only between commands, so each long one runs in the background.
+run() {
+  "$@" &
+  wait $!
+}
+
+# shellcheck disable=SC2329  # The traps call it.
+stop() {
+  trap '' HUP INT TERM
+  for job in $(jobs -p); do kill "$job" 2>/dev/null || true; done
+  wait
+  exit "$1"
+}
+trap 'stop 129' HUP
+trap 'stop 130' INT
+trap 'stop 143' TERM
+
 # A report left by an earlier run must not pass for this one's.
-rm -f -- "$reports"/audit.{json,sarif,xml,md} || give_up "cannot clear $reports"
+own='^  "passed": |^ +"name": "tvmbuild",|^<testsuites name="tvmbuild |^## tvmbuild audit: '
+for report in "$reports"/audit.{json,sarif,xml,md}; do
+  [ ! -s "$report" ] || grep -Eq -- "$own" "$report" ||
+    give_up "will not replace $report, which is no report; name another folder in TVMBUILD_REPORTS"
+  rm -f -- "$report" || give_up "cannot clear $reports"
+done
 
 if [ -z "$tvmbuild" ]; then
   python=${TVMBUILD_PYTHON:-python3}
@@ -41,7 +63,7 @@ if [ -z "$tvmbuild" ]; then
   "$python" -I -m venv "$home" >&2 || give_up "$python cannot make a virtual environment"
   scripts=$home/bin
   [ -d "$scripts" ] || scripts=$home/Scripts
-  "$scripts/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
+  run "$scripts/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
     "$(cd "$(dirname "$0")/.." && pwd)${project:+[build]}" >&2 || give_up "cannot install tvmbuild"
   tvmbuild=$scripts/tvmbuild
 fi
@@ -57,7 +79,7 @@ if [ -n "$project" ]; then
   set +f
   # Without a slash, `tvm` would be the recipe of that name.
   [[ $project == */* ]] || project=./$project
-  "$tvmbuild" "${build[@]}" -- "$project"
+  run "$tvmbuild" "${build[@]}" -- "$project"
 fi
 
 options=(
@@ -82,7 +104,10 @@ options+=(--)
 for wheel in ${TVMBUILD_WHEELS:-}; do options+=("$(as_path "$wheel")"); done
 
 status=0
-"$tvmbuild" audit "${options[@]}" || status=$?
+run "$tvmbuild" audit "${options[@]}" || status=$?
+# An option such as --help ends the command before it has audited anything.
+[ "$status" != 0 ] || grep -qs '^  "passed": true' "$reports/audit.json" ||
+  give_up "$tvmbuild exited 0, but left no report of an audit that passed"
 
 if [ -n "${GITHUB_STEP_SUMMARY:-}" ] && [ -f "$reports/audit.md" ]; then
   cat -- "$reports/audit.md" >>"$GITHUB_STEP_SUMMARY"

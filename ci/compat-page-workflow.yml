@@ -1,6 +1,7 @@
 # Copy this to .github/workflows/compat-page.yml in a repository of tvmbuild, and let GitHub Pages
 # deploy from Actions. Each day it records any new tvm-ffi release, proposes the record in a pull
-# request, and publishes the table of the known dependents.
+# request, and publishes the table of the known dependents. The pull request needs the
+# repository's setting "Allow GitHub Actions to create and approve pull requests".
 name: compat page
 
 on:
@@ -19,6 +20,8 @@ jobs:
     permissions:
       contents: write
       pull-requests: write
+    outputs:
+      page: ${{ steps.page.outputs.artifact_id }}
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -28,7 +31,8 @@ jobs:
       - run: tvmbuild records
       # Status 1 says that the newest release breaks a dependent, which the page is there to show.
       - run: mkdir site && { tvmbuild compat apache-tvm-ffi --format html > site/index.html || [ $? = 1 ]; }
-      - uses: actions/upload-pages-artifact@v4
+      - id: page
+        uses: actions/upload-pages-artifact@v4
         with:
           path: site
       - name: Propose the new records
@@ -46,6 +50,7 @@ jobs:
 
   publish:
     needs: record
+    if: ${{ !cancelled() && needs.record.outputs.page != '' }}
     runs-on: ubuntu-latest
     permissions:
       pages: write

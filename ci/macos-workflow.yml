@@ -29,10 +29,11 @@ jobs:
 
   verify:
     needs: build
-    # The oldest macOS that the wheels admit, and the newest.
+    # The oldest macOS that GitHub offers, and the newest.
     strategy:
+      fail-fast: false
       matrix:
-        runner: [macos-14, macos-latest]
+        runner: [macos-15, macos-latest]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/setup-python@v6

@@ -167,6 +167,44 @@ def test_a_gate_that_cannot_run_does_not_pass(project, build, action, tmp_path):
     assert (done.returncode, "false cannot be started" in done.stderr) == (2, True)
 
 
+def test_a_command_that_audits_nothing_does_not_pass(build, action):
+    build("leak")
+    done = action(options="--help")
+
+    assert (done.returncode, "left no report" in done.stderr) == (2, True)
+
+
+def test_a_file_with_a_reports_name_is_kept(project, action):
+    (project / "audit.md").write_text("Our security audit\n")
+
+    assert action({"TVMBUILD_REPORTS": "."}).returncode == 2
+    assert (project / "audit.md").read_text() == "Our security audit\n"
+
+
+def test_requirements_are_judged_for_the_jobs_python(project, action, tmp_path):
+    (python := tmp_path / "python3").write_text("#!/bin/sh\necho 3.14\n")
+    python.chmod(0o755)
+    wheel = make_wheel(tmp_path, {"demo.py": ""}, tag="py3-none-any")
+    broken = make_wheel(tmp_path, {"x.so": b"\x7fELF cut short"}, name="old", tag="py3-none-any")
+    (project / "r.txt").write_text(f"{wheel}\n{broken} ; python_version < '3.14'\n")
+    job = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+
+    assert action(job, requirements="r.txt").returncode == 0
+    assert action(job, requirements="r.txt", options="--python 3.12").returncode == 1
+
+
+def test_a_cancelled_job_ends_the_audit(tmp_path):
+    (slow := tmp_path / "slow").write_text("#!/bin/sh\necho $$\nexec sleep 60\n")
+    slow.chmod(0o755)
+    env = {"PATH": os.environ["PATH"], "TVMBUILD_COMMAND": str(slow)}
+    command = ["bash", CI / "audit.sh"]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as script:
+        audit = int(script.stdout.readline())
+        script.terminate()
+
+    assert (script.returncode, Path(f"/proc/{audit}").exists()) == (143, False)
+
+
 def test_the_action_starts_a_python_that_was_moved(compiler, action, tmp_path):
     """As in a container job: the interpreter's run path does not lead to its libpython."""
     library = compiler.library("libpython3.moved.so", "model.c")
