@@ -19,6 +19,9 @@ from tests.rebuild.conftest import HOSTILE_HOST, Project
 from tests.rebuild.test_pipeline import OFFLINE
 from tvmbuild.errors import ConfigError, InputError, UsageError
 from tvmbuild.rebuild.recipes import projects
+from tvmbuild.rebuild.recipes.catalog import Catalog
+from tvmbuild.rebuild.recipes.schema import Build
+from tvmbuild.rebuild.toolchain.cuda import architectures
 
 FFI = ("--ffi", "0.1.11")
 SUM = "_ZN4demo3sumESt4spanIKiLm18446744073709551615EE"
@@ -76,12 +79,14 @@ def test_an_sdist_with_an_export_list_and_one_new_file(user, first_build, tmp_pa
     (source / "extra.cc").write_text(f'int extra() {{ return sizeof "{tmp_path}"; }}\n')
     setup = source / "setup.py"
     setup.write_text(setup.read_text().replace('"squares.cc"', '"squares.cc", "extra.cc"'))
+    (source / "setup.cfg").write_text("[bdist_wheel]\nbuild_number = 7\n")
     with tarfile.open(tmp_path / "x-1.0.tar.gz", "w:gz") as sdist:
         sdist.add(source, "x-1.0")
     user.run("build", tmp_path / "x-1.0.tar.gz", *FFI, "-w", tmp_path / "out")
 
     assert exports(only_wheel(tmp_path / "out")) == {"__tvm_ffi_describe"}
     assert compiled(user.cache, "with-setuptools") == ["extra.cc"]
+    assert only_wheel(tmp_path / "out").name.startswith("with_setuptools-1.0-7-cp3")
 
 
 def test_a_wheel_that_cannot_be_imported_is_refused(user, first_build, tmp_path):
@@ -145,6 +150,13 @@ def test_a_vendored_tvm_ffi_is_found(tmp_path, files, vendored):
 )
 def test_nvcc_is_locked_only_for_cuda_that_the_build_compiles(tmp_path, files, cuda):
     assert described(tmp_path, files).recipe.build.cuda is cuda
+
+
+def test_the_default_gpus_include_thors_where_it_can_be_found():
+    names = ("linux-aarch64", "linux-x86_64")
+    chosen = [architectures(Build(), Catalog().target(name)) for name in names]
+
+    assert ["sm_110" in gpus for gpus in chosen] == [True, False]
 
 
 def test_both_kinds_of_requirement_limit_tvm_ffi(tmp_path):

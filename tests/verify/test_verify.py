@@ -148,6 +148,7 @@ def test_a_test_command_sees_the_wheel_and_must_be_run(verify, tmp_path):
     options += ("--scenario", "*-test")
     assert verify({"demo.py": "works = True"}, *options, test=test)[0] == 0
     assert verify({"demo.py": "works = False"}, *options, test=test)[0] == 1
+    assert verify({"demo.py": ""}, *options, test="exit 77")[0] == 1
     assert "without using the installed wheel" in verify({"demo.py": ""}, *options, test="true")[1]
 
 

@@ -21,7 +21,7 @@ SETTINGS = {
     "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
 }
 
-_SKIP = 77  # a program's exit status when the machine lacks what it needs, as in automake
+SKIP = 77  # a program's exit status when the machine lacks what it needs, as in automake
 _LAST_LINES = 15
 
 
@@ -78,7 +78,7 @@ def timed(name: str, environment: str, child: Callable[[], processes.Exit]) -> O
         reason, signal = f"no result within {seconds:.0f} s", None
     elif done.status == 0:
         return Outcome(name, environment, "passed", seconds)
-    elif done.status == _SKIP:
+    elif done.status == SKIP:
         return Outcome(name, environment, "skipped", seconds, last[-1] if last else None)
     else:
         reason = f"killed by {done.signal}" if done.signal else f"exit status {done.status}"

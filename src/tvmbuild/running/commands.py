@@ -47,6 +47,8 @@ class Command:
             env = children.environment_of(python, home) | dict(variables)
             child = partial(processes.run, shell, env=env, cwd=copy, timeout=timeout)
             outcome = children.timed(self.name, label, child)
+            if outcome.status == "skipped":  # Only tvmbuild's own scenarios may excuse themselves.
+                return replace(outcome, status="failed", reason=f"exit status {children.SKIP}")
             # The guard sees only what goes through Python.
             names_a_script = not set(self.wheel.scripts).isdisjoint(
                 re.findall(r"[\w.+-]+", self.line)

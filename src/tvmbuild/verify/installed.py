@@ -20,7 +20,7 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 
 
 def check(wheel: Wheel, others: Sequence[Path], tools: Tools, project: Path) -> Iterator[Outcome]:
-    """Yield the outcome of importing the wheel, and if that passes, of its test command."""
+    """Yield the outcome of importing the wheel, and unless that fails, of its test command."""
     with scratch_folder() as scratch:
         python = environment(scratch, [*others, wheel.path, *wheel.test_requires], tools)
         label = f"Python {tools.python_version}" + (" under QEMU" if tools.emulator else "")
@@ -30,14 +30,20 @@ def check(wheel: Wheel, others: Sequence[Path], tools: Tools, project: Path) -> 
         scenario = Scenario(f"{wheel.name}-imports", arguments=steps)
         outcome = _excused(scenario.run(python, label), tools)
         yield outcome
+        if outcome.status == "failed":
+            return
         if outcome.status == "skipped":
             loaded = Scenario(f"{wheel.name}-loads", arguments=(load,)).run(python, label)
             if loaded.status == "failed":
                 yield loaded
-            elif wheel.test:
-                yield replace(outcome, scenario=wheel.test_name, seconds=0)
-        elif outcome.status == "passed" and wheel.test:
-            yield run_test(wheel, python, project, label, None)
+                return
+        if wheel.test:
+            tested = run_test(wheel, python, project, label, None)
+            # The test may need what the import lacked, and a test runner may not show the cause.
+            if outcome.status == "skipped" and tested.status == "failed" and not tested.signal:
+                reason = f"it fails here ({tested.reason}), where {outcome.reason}"
+                tested = replace(tested, status="skipped", reason=reason, last_lines=())
+            yield tested
 
 
 def environment(folder: Path, requirements: Sequence[str | Path], tools: Tools) -> Path:

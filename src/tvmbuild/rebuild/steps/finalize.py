@@ -78,7 +78,7 @@ def finish(
         record = msgspec.structs.replace(record, ffi_specifiers=specifiers)
     for requirement in job.recipe.wheel.requires:
         fields = metadata.with_requirement(fields, requirement)
-    project, *_, python, abi, _ = tagged.stem.split("-")
+    project, _, *build_tag, python, abi, _ = tagged.stem.split("-")
     platform = plan.target.spec.platform_tag
     tags = sorted({f"{tag.interpreter}-{tag.abi}-{platform}" for tag in wheel.metadata.tags})
     put = {
@@ -87,7 +87,7 @@ def finish(
         f"{info}/{provenance.RECORD_NAME}": documents.encode_record(record),
         f"{info}/{provenance.SBOM_NAME}": sbom.document(name, version, __version__, contained),
     }
-    finished = folder / f"{project}-{version}-{python}-{abi}-{platform}.whl"
+    finished = folder / "-".join([project, version, *build_tag, python, abi, f"{platform}.whl"])
     rewrite_wheel(tagged, finished, put, rename_dist_info=f"{project}-{version}.dist-info")
     step.note(f"wrote {finished.name}")
     return finished
@@ -128,9 +128,9 @@ def check_contents(path: Path, job: Job) -> None:
 def _check_lists_were_used(job: Job, workspace: Workspace) -> None:
     log = workspace.root / wrappers.USED_LISTS
     used = log.read_text().splitlines() if log.exists() else []
-    for key in sorted(job.recipe.exports.keys() - used) if job.wrapped else ():
+    if job.wrapped and (unused := job.recipe.exports.keys() - used):
         raise BuildError(
-            f"{job.name}: the export list {key!r} names no library that the build linked",
+            f"{job.name}: the export list {min(unused)!r} names no library that the build linked",
             "name a list for its file: `foo` stands for libfoo.so, foo.so and foo.abi3.so",
         )
 
