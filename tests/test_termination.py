@@ -62,7 +62,7 @@ def test_a_command_that_waits_for_an_index_leaves_nothing(no_index_settings, tmp
             program.terminate()
             program.wait()
 
-    assert below
+    assert below or arguments[0] == "compat"  # which reads the index page itself
     assert (program.returncode, survivors(below), [*temporary.iterdir()]) == (-15, [], [])
 
 

@@ -5,6 +5,7 @@ import csv
 import hashlib
 import io
 import random
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -31,6 +32,8 @@ def make_wheel(
     info = f"{release}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
+    extras = re.findall(r"extra == ['\"](.*?)['\"]", "\n".join(metadata))
+    metadata += [f"Provides-Extra: {extra}" for extra in dict.fromkeys(extras)]
     everything = {
         f"{info}/METADATA": "\n".join(metadata) + "\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",

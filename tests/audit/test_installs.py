@@ -63,7 +63,7 @@ def test_a_file_as_people_write_it(published, run):
     status, out, err = run("-r", write("requirements.txt", text), "--format", "json", *reports)
 
     assert (status, audited(out)) == (1, {"app-1": 1, "one-2": 1, "two-1": 6})
-    assert "downloading two-1-" in err and "--constraints" in err
+    assert "downloading 3 files" in err and "--constraints" in err
     (error,) = [
         r for r in sarif_run(Path("audit.sarif").read_text())["results"] if r["level"] == "error"
     ]
@@ -104,7 +104,9 @@ def test_it_says_when_no_pins_help(published, run):
 
 def test_no_pin_is_sought_for_a_source_tree(published, index_server, run):
     Path("tree").mkdir()
-    options = ("--constraints", "c.txt", "--fail-on", "warning")
+    write("tree/setup.py", "from setuptools import setup\nsetup(name='tree')")
+    write("tree/core.c", "")
+    options = ("--constraints", "c.txt")
     status, _, err = run("-r", write("r.txt", "./tree\none\ntwo"), *options)
 
     assert (status, "was not written" in err, "trying" in err) == (1, True, False)
@@ -138,27 +140,29 @@ optional-dependencies.more = [
   "one",
 ]
 [dependency-groups]
-dev = ["one==1"]
+old = ["one==1"]
 """
     write("pyproject.toml", text)
-    assert not api.audit(requirements="pyproject.toml", extras="more").passed
-    status, out, _ = run("-r", "pyproject.toml", "--group", "dev", "--format", "json")
+    assert len(api.audit(requirements="pyproject.toml", extras="more").artifacts) == 2
+    status, out, _ = run("-r", "pyproject.toml", "--group", "old", "--format", "json")
     assert (status, audited(out)) == (0, {"one-1": 8, "two-1": 3})
 
 
 def test_source_is_listed_and_never_built(index_server, run, tmp_path):
     Path("tree").mkdir()
     write("tree/setup.py", f"open({str(tmp_path / 'ran')!r}, 'w')")
+    write("tree/PKG-INFO", "Metadata-Version: 1.0\nName: old\nVersion: 1\n")
     with tarfile.open("old-1.tar.gz", "w:gz") as archive:
         archive.add("tree", "old-1")
+    Path("tree/PKG-INFO").unlink()
     index_server.publish("old", Path("old-1.tar.gz"))
     index_server.publish("app", make_wheel(tmp_path, name="app", tag=PURE, requires=["old"]))
     text = f"app\n-e ./tree\nlinked @ git+{index_server.url}/linked.git\n"
     status, out, _ = run("-r", write("r.txt", text), "--format", "json")
     found = {(f["rule"], f["severity"], f["artifact"]) for f in json.loads(out)["findings"]}
 
-    assert (status, (tmp_path / "ran").exists()) == (0, False)
-    assert found == {("not-audited", "warning", name) for name in ("old", "tree", "linked")}
+    assert (status, (tmp_path / "ran").exists()) == (1, False)
+    assert found == {("not-audited", "error", name) for name in ("old", "tree", "linked")}
 
 
 def test_another_machine(index_server, run, tmp_path):
@@ -230,10 +234,11 @@ MINE = '[project]\nname = "mine"\nversion = "1"\n'
 
 def test_a_source_counts_only_for_its_extra(published, index_server, run, tmp_path):
     text = f"""{MINE}dependencies = ["two"]
-optional-dependencies = {{ cpu = ["app"], gpu = ["app", "two"], all = ["mine[cpu]"] }}
+optional-dependencies = {{ cpu = ["app"], gpu = ["app", "two"] }}
+[tool.uv]
+conflicts = [[{{ extra = "cpu" }}, {{ extra = "gpu" }}]]
 [tool.uv.sources]
 app = [{{ index = "cpu", extra = "CPU" }}, {{ index = "gpu", extra = "gpu" }}]
-two = {{ git = "{index_server.url}/two.git", extra = "gpu" }}
 [[tool.uv.index]]
 url = "{index_server.url}"
 default = true
@@ -242,7 +247,7 @@ default = true
         make_wheel(tmp_path / name, name="app", version=version, tag=PURE)
         text += f'[[tool.uv.index]]\nname = "{name}"\nurl = "{(tmp_path / name).as_uri()}"\n'
         text += 'format = "flat"\nexplicit = true\n'
-    for extra, expected in (("all", {"app-5", "two-1"}), ("gpu", {"app-6", "two"})):
+    for extra, expected in (("cpu", {"app-5", "two-1"}), ("gpu", {"app-6", "two-1"})):
         _, out, err = run("-r", write("pyproject.toml", text), "--extra", extra, "--format", "json")
         assert audited(out).keys() == expected, err
 
@@ -272,4 +277,4 @@ dependencies = [
 def test_extras_that_cannot_be_read_are_named(index_server, run):
     write("pyproject.toml", f'{MINE}dynamic = ["optional-dependencies"]')
     out = run("-r", write("r.txt", "-e .[gpu]"), "--format", "json")[1]
-    assert "whose extras only a build would tell" in out
+    assert "only a build would tell its requirements" in out

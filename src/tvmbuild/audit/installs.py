@@ -1,6 +1,6 @@
 """Audit what an install would give, as one process, with nothing installed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,11 +8,13 @@ from pathlib import Path
 from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.pipeline import result_of
 from tvmbuild.audit.request import Progress, Request
-from tvmbuild.audit.results import Artifact, Installation, Origin, Result
-from tvmbuild.dists.requirements import reading
-from tvmbuild.dists.requirements.request import Location
+from tvmbuild.audit.results import Artifact, FromSource, Installation, Origin, Result
+from tvmbuild.dists.index.urls import local_file
+from tvmbuild.dists.requirements import fetching, origins, reading
+from tvmbuild.dists.requirements.pylock import Package
 from tvmbuild.dists.requirements.resolution import Install, Resolver
-from tvmbuild.platforms.interpreters import Interpreter
+from tvmbuild.dists.requirements.spec import InstallSpec, Location
+from tvmbuild.dists.source import metadata, purity, stand_ins
 
 
 @dataclass(frozen=True)
@@ -22,59 +24,112 @@ class Auditor:
     resolver: Resolver
     request: Request
     progress: Progress
+    on_download: fetching.OnDownload
 
     def result(self, pins: Sequence[str] = ()) -> Result:
+        self.progress("resolving the requirements")
         return self.judge(self.resolver.install(pins))
 
     def judge(self, install: Install) -> Result:
-        request = self.resolver.request
-        installation = Installation(
-            on_this_machine=request.interpreter.platform_tag is None,
-            unread=tuple((one.name, one.reason) for one in install.unaudited),
+        spec = self.resolver.spec
+        files = [package for package in install.packages if _is_worth_fetching(package)]
+        self.progress("")  # The downloads show their own progress.
+        paths = fetching.fetch(files, self.resolver, self.on_download)
+        wheels = {package.name: paths[package.name] for package in files if package.kind == "wheel"}
+        requires = {name: origins.requires_dist(path) for name, path in wheels.items()}
+        named, sources = origins.stated(spec), []
+        for package in (package for package in install.packages if package.kind != "wheel"):
+            source, requires[package.name] = _from_source(package, paths.get(package.name), spec)
+            folder = local_file(package.url)
+            if folder not in [project.resolve().parent for project in spec.projects]:
+                sources.append(source)
+            for line in spec.lines:
+                if folder and line.place and Path(line.place).resolve() == folder:
+                    named.setdefault(package.name, line.location)
+        installation = Installation(spec.interpreter.platform_tag is None, tuple(sources))
+        resolved = replace(
+            self.request, requirements=(), targets=[*wheels.values()], installation=installation
         )
-        wheels = [package.wheel for package in install.packages]
-        resolved = replace(self.request, requirements=(), targets=wheels, installation=installation)
         result = result_of(resolved, self.progress)
-        origins = {one.wheel: _origin(one.location, one.required_by) for one in install.packages}
-        origins |= {Path(one.name): _origin(one.location, ()) for one in install.unaudited}
-        linked = {one.name for one in request.wanted if one.requirement.url}
+        traced = origins.trace(spec, requires, named)
+        places = {wheels.get(name, Path(name)): _origin(*why) for name, why in traced.items()}
         # A fix would otherwise name a file in the download cache.
         pins = {
-            str(one.wheel): f"{one.name}=={one.version}"
-            for one in install.packages
-            if request.interpreter.is_current and not request.is_lock and one.name not in linked
+            str(wheels[package.name]): f"{package.name}=={package.version}"
+            for package in files
+            if package.kind == "wheel" and not package.is_linked
+            if spec.interpreter.is_current and not spec.is_lock
         }
 
         def placed(artifact: Artifact) -> Artifact:
             findings = tuple(_with_arguments(found, pins.items()) for found in artifact.findings)
-            return replace(artifact, findings=findings, origin=origins.get(artifact.path))
+            return replace(artifact, findings=findings, origin=places.get(artifact.path))
 
-        return replace(result, artifacts=tuple(map(placed, result.artifacts)))
+        artifacts = tuple(map(placed, result.artifacts))
+        return replace(result, artifacts=artifacts, resolution_note=install.remark)
 
 
 @contextmanager
 def auditor(
-    request: Request,
-    progress: Progress,
-    on_download: Callable[[str, int, int], None] = lambda *_: None,
+    request: Request, progress: Progress, on_download: fetching.OnDownload = lambda *_: None
 ) -> Iterator[Auditor]:
     """Yield the auditor of what the request's files ask for, with its targets added."""
-    interpreter = Interpreter.chosen(request.python, request.platform, request.target)
-    added = [str(target) for target in request.targets]
-    wanted = reading.read(
-        request.requirements, added, interpreter, extras=request.extras, groups=request.groups
+    spec = reading.read(
+        request.requirements,
+        [str(target) for target in request.targets],
+        python=request.python,
+        platform=request.platform,
+        machine=request.target,
+        extras=request.extras,
+        groups=request.groups,
     )
-    with Resolver(wanted, on_download) as resolver:
-        yield Auditor(resolver, request, progress)
+    with Resolver(spec) as resolver:
+        yield Auditor(resolver, request, progress, on_download)
 
 
-def _origin(location: Location | None, required_by: tuple[str, ...]) -> Origin:
+def _is_worth_fetching(package: Package) -> bool:
+    is_small = (package.size or 0) <= purity.MAX_SIZE
+    return package.kind == "wheel" or (package.kind == "sdist" and is_small)
+
+
+def _from_source(
+    package: Package, archive: Path | None, spec: InstallSpec
+) -> tuple[FromSource, list[str]]:
+    """Return what can be told of a package that has no wheel, and its requirements."""
+    folder, stated = local_file(package.url), None
+    if package.kind == "vcs":
+        source = FromSource(package.name, "it comes from version control")
+    elif package.kind == "sdist":
+        stated, doubt = purity.of_archive(archive) if archive else (None, "it is too large")
+        form = "it is" if package.is_linked else f"release {package.version} is installed from"
+        source = FromSource(package.name, doubt and f"{form} a source archive, and {doubt}")
+    elif folder and _is_own(folder, spec):
+        stated = metadata.read(folder)
+        unknown = ", and only a build would tell its requirements" * (stated.requires is None)
+        reason = f"it is the project under audit{unknown}"
+        source = FromSource(package.name, reason, is_own=True, hides_requirements=bool(unknown))
+    else:
+        stated, doubt = (
+            purity.of_tree(folder) if folder and folder.is_dir() else (None, "it is gone")
+        )
+        source = FromSource(package.name, doubt and f"it is a source tree, and {doubt}")
+    return source, [*(stated.requires or ())] if stated else []
+
+
+def _is_own(folder: Path, spec: InstallSpec) -> bool:
+    """Return whether a tree holds the files that were named, or is in their workspace."""
+    homes = [path.resolve().parent if path.is_file() else Path.cwd() for path in spec.files]
+    members = stand_ins.workspace_of(folder.resolve())
+    return any(home.is_relative_to(tree) for home in (*homes, Path.cwd()) for tree in members)
+
+
+def _origin(location: Location | None, required_by: Sequence[str]) -> Origin:
     if location is None:
-        return Origin(None, 0, required_by)
+        return Origin(None, 0, tuple(required_by))
     path, here = location.path, Path.cwd()
     # A forge finds a file only by its path in the repository.
     path = path.relative_to(here) if path.is_relative_to(here) else path
-    return Origin(path, location.line, required_by)
+    return Origin(path, location.line, tuple(required_by))
 
 
 def _with_arguments(finding: Finding, replacements: Iterable[tuple[str, str]]) -> Finding:

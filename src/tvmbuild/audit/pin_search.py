@@ -16,7 +16,7 @@ from packaging.version import Version
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.installs import Auditor
 from tvmbuild.audit.results import Result
-from tvmbuild.dists.requirements.resolution import UnresolvableError
+from tvmbuild.dists.index.installer import UnresolvableError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 
 MAX_RELEASES = 10
@@ -56,10 +56,13 @@ class _Trial(NamedTuple):
     causes: Mapping[_Cause, Finding]
 
 
-def search(auditor: Auditor, fail_on: Severity, progress: Callable[[str], None]) -> Outcome:
-    state = _Search(auditor, fail_on, progress)
+def search(
+    auditor: Auditor, fail_on: Severity, progress: Callable[[str], None], kept: Sequence[str] = ()
+) -> Outcome:
+    """Return the fewest pins to add to the constraints that are `kept`."""
+    state = _Search(auditor, fail_on, progress, kept)
     plain = state.trials[frozenset()] = state.audited(())
-    if plain.result.failures:
+    if plain.result.failures or any(cause.rule == "not-audited" for cause in plain.causes):
         return Outcome(None, plain.result)
     state.explore((), plain)
     if state.best is None:
@@ -78,6 +81,7 @@ class _Search:
     auditor: Auditor
     fail_on: Severity
     progress: Callable[[str], None]
+    kept: Sequence[str]
     trials: dict[frozenset[str], _Trial | None] = field(default_factory=dict)
     best: tuple[tuple[Pin, ...], _Trial] | None = None
     hit_a_limit: bool = False
@@ -132,12 +136,12 @@ class _Search:
             else:
                 plain = self.trials[frozenset()]
                 # A release that has only source would pass by not being read.
-                hides = plain is not None and _unread(trial) - _unread(plain)
+                hides = plain is not None and {*trial.result.unread} - {*plain.result.unread}
                 self.trials[key] = None if hides or trial.result.failures else trial
         return self.trials[key]
 
     def audited(self, lines: Sequence[str]) -> _Trial:
-        install = self.auditor.resolver.install(lines)
+        install = self.auditor.resolver.install([*self.kept, *lines])
         result = self.auditor.judge(install)
         self.audits += 1
         names = {artifact.name: artifact.package for artifact in result.artifacts}
@@ -147,7 +151,8 @@ class _Search:
                 packages = {names[a] for a in (finding.artifact, *finding.related) if a in names}
                 packages |= {FFI_DISTRIBUTION} if finding.rule == "ffi-mismatch" else set()
                 causes.setdefault(_Cause(finding.rule, frozenset(packages)), finding)
-        return _Trial(result, {one.name: one.version for one in install.packages}, causes)
+        wheels = (package for package in install.packages if package.kind == "wheel")
+        return _Trial(result, {p.name: p.version for p in wheels if p.version}, causes)
 
     @property
     def _is_spent(self) -> bool:
@@ -173,7 +178,7 @@ class _Search:
 def _advised(finding: Finding) -> dict[str, str]:
     """Return, by name, each requirement that the finding's fix installs with a plain command."""
     advised: dict[str, str] = {}
-    for command in (c for one in finding.fix.alternatives for c in one.commands):
+    for command in (c for way in finding.fix.alternatives for c in way.commands):
         if command[:2] == ("pip", "install") and len(command) == 3:
             try:
                 requirement = Requirement(command[2])
@@ -193,7 +198,3 @@ def _unrelated(causes: Sequence[_Cause]) -> int:
             taken |= cause.packages
             count += 1
     return count
-
-
-def _unread(trial: _Trial) -> set[str]:
-    return {artifact.package for artifact in trial.result.artifacts} - trial.versions.keys()

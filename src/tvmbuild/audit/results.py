@@ -14,12 +14,23 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class FromSource:
+    """A package that an install would build, and so has no wheel to read."""
+
+    name: str
+    doubt: str | None
+    """Why it counts as not read. None if it is plainly pure Python."""
+    is_own: bool = False
+    """It is the project under audit, or a member of its workspace."""
+    hides_requirements: bool = False
+
+
+@dataclass(frozen=True)
 class Installation:
     """Says that an audit's wheels are all that an install would give."""
 
     on_this_machine: bool
-    unread: tuple[tuple[str, str], ...] = ()
-    """The name of each further package that has no wheel to read, with the reason."""
+    from_source: tuple[FromSource, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,9 @@ class Result:
     model: "Run | None" = field(default=None, repr=False, compare=False)
     """What the rules saw, if that was asked for, and there was one process to judge."""
 
+    resolution_note: str | None = None
+    """How an install was worked out, where that is not simply the user's installer's answer."""
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         own = (finding for artifact in self.artifacts for finding in artifact.findings)
@@ -90,6 +104,12 @@ class Result:
             raise InputError(self.failures[0].message, self.failures[0].remedy)
         assert self.model
         return self.model
+
+    @property
+    def unread(self) -> list[str]:
+        """The packages of an install that were not read, whether or not the policy accepts that."""
+        waived = (waiver.finding for artifact in self.artifacts for waiver in artifact.waived)
+        return sorted(f.artifact for f in (*self.findings, *waived) if f.rule == "not-audited")
 
     def exit_status(self, fail_on: Severity = Severity.ERROR) -> int:
         """0 passed, 1 findings at or above `fail_on`, 2 something could not be read."""

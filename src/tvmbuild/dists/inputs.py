@@ -4,7 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatch
+from hashlib import algorithms_guaranteed
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, urldefrag
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -14,6 +17,9 @@ from tvmbuild.dists.located import Located, LooseFile, UnpackedWheel, WheelFile
 from tvmbuild.dists.wheel.folders import wheels_in
 from tvmbuild.errors import FetchError, InputError, UsageError
 from tvmbuild.platforms.targets import Target
+
+if TYPE_CHECKING:
+    from tvmbuild.dists.index.files import Index
 
 _FILE_NAME = re.compile(
     r"\.(whl|so(\.\d+)*|dylib|dll|pyd|exe|a|o|zip|gz|tar|json|txt|in|toml|lock)$", re.IGNORECASE
@@ -109,27 +115,18 @@ def _download(
     requirement: Requirement, platform: str | None, machine: Target | None, python: str | None
 ) -> Path:
     from tvmbuild.dists.index.files import Index
-    from tvmbuild.dists.requirements import entries, wheels
-    from tvmbuild.dists.requirements.request import Wanted
     from tvmbuild.platforms.interpreters import Interpreter
 
-    # Extras and a marker bear on what else is installed, and not on which wheel this is.
-    requirement.extras, requirement.marker = set(), None
     with Index() as index:
-        if requirement.url and not entries.is_wheel_url(requirement.url):
-            raise InputError(f"{requirement.name} is not audited: its link is not to a wheel")
         if requirement.url:
-            return wheels.linked(Wanted(requirement, None), index)
+            return _linked_wheel(requirement.name, requirement.url, index)
         if python is not None:
             interpreter = Interpreter.chosen(python, platform, machine)
             wheel = index.best_wheel(requirement, interpreter.tags, interpreter.python)
             return index.download(wheel.url, wheel.filename, wheel.hashes)
-        files = [
-            f
-            for f in index.files(str(requirement))
-            if requirement.specifier.contains(f.version, True)
-        ]
-        offered = sorted({tag for file in files for tag in file.tags}, key=str, reverse=True)
+        files = index.files(requirement)
+        admitted = [file for file in files if requirement.specifier.contains(file.version, True)]
+        offered = sorted({tag for file in admitted for tag in file.tags}, key=str, reverse=True)
         tags = (
             [tag for tag in offered if fnmatch(tag.platform, f"*{platform}*")] if platform else None
         )
@@ -146,3 +143,18 @@ def _download(
                 f"download one, or give audit or compat --platform: {platforms}",
             ) from None
         return index.download(wheel.url, wheel.filename, wheel.hashes)
+
+
+def _linked_wheel(name: str, link: str, index: "Index") -> Path:
+    from tvmbuild.dists.index import downloads, urls
+
+    url, fragment = urldefrag(urls.as_url(link) if "#" not in link else link)
+    hashes = {key: value for key, value in parse_qsl(fragment) if key in algorithms_guaranteed}
+    if not urls.filename_of(url).lower().endswith(".whl"):
+        raise InputError(f"{name} is not audited: its link is not to a wheel")
+    if not (path := urls.local_file(url)):
+        return index.download(url, urls.filename_of(url), hashes)
+    if not path.is_file():
+        raise InputError(f"there is no wheel {path}")
+    downloads.check(path, path.name, hashes)
+    return path

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 from packaging import tags as wheel_tags
-from packaging.markers import default_environment
+from packaging.markers import Marker, default_environment
 from packaging.tags import Tag
 
 from tvmbuild.errors import UsageError
@@ -94,9 +94,16 @@ class Interpreter:
             }
         return values
 
+    def holds(self, marker: Marker | None, extra: str = "") -> bool:
+        """Return whether a marker is true for it. One that cannot be evaluated is not."""
+        try:
+            return marker is None or marker.evaluate({**self.markers, "extra": extra})
+        except (ValueError, LookupError):
+            return False
+
     def for_uv(self) -> tuple[tuple[str, ...], dict[str, str]]:
         """Return the options and the variables that make uv resolve for this interpreter."""
-        version = ("--no-universal", "--python-version", self.python)
+        version = ("--python-version", self.python)
         if not self._platform:
             return version, {}
         return (*version, "--python-platform", self._platform.uv_name), self._platform.uv_variables

@@ -1,12 +1,11 @@
 """The outcome of a search for pins: a constraints file for pip, and a line for the user."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from shlex import quote
 
 from tvmbuild.audit import pin_search
 from tvmbuild.audit.findings import counted
-from tvmbuild.audit.pin_search import Outcome, Pin
+from tvmbuild.audit.pin_search import Outcome
 from tvmbuild.pin_files import Writer
 from tvmbuild.report.escaping import printable
 
@@ -18,21 +17,28 @@ AUDIT = Writer(
 )
 
 
-def with_pins(path: Path, pins: Sequence[Pin]) -> bytes:
+def with_pins(path: Path, outcome: Outcome) -> bytes:
     """Return the constraints file with these pins, in place of those of an earlier audit."""
+    pins = outcome.pins or ()
     reasons = [
         (pin.requirement, f"to end {pin.ends.rule}: {printable(pin.ends.message)}") for pin in pins
     ]
-    return AUDIT.updated(path, reasons, [] if pins else ["the install passes with no added pin."])
+    notes = [] if pins else [f"{_what_passes(outcome)} passes with no added pin."]
+    return AUDIT.updated(path, reasons, notes)
+
+
+def _what_passes(outcome: Outcome) -> str:
+    unread = ", ".join(outcome.result.unread)
+    return f"{unread} could not be read, and the rest" if unread else "the install"
 
 
 def summary(outcome: Outcome, path: Path, *, is_lock: bool) -> str:
     if outcome.pins:
         pins = " ".join(quote(pin.requirement) for pin in outcome.pins)
-        return f"wrote {path}: the install passes with {pins}"
+        return f"wrote {path}: {_what_passes(outcome)} passes with {pins}"
     if outcome.pins is not None:
-        return f"wrote {path}: the install passes with no pin"
-    if outcome.result.failures:
+        return f"wrote {path}: {_what_passes(outcome)} passes with no pin"
+    if outcome.result.failures or (outcome.result.unread and not outcome.tried and not is_lock):
         return f"{path} was not written, since the install could not all be read"
     if is_lock:
         why = "a lock is taken as it stands; search from the file that it was made from"

@@ -100,6 +100,12 @@ class Report(Struct, frozen=True, kw_only=True):
     waived: tuple[Waiver, ...]
     failures: tuple[Failure, ...]
     remedy: Annotated[Remedy | None, Meta(description="Null unless a set has errors.")] = None
+    not_read: Annotated[
+        tuple[str, ...], Meta(description="The packages of an install that could not be read.")
+    ] = ()
+    resolution_note: Annotated[
+        str | None, Meta(description="Null if an install is simply the installer's own answer.")
+    ] = None
 
 
 def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
@@ -123,6 +129,8 @@ def report(result: Result, fail_on: Severity) -> Report:
             Failure(target=f.target, message=f.message, fix=f.remedy) for f in result.failures
         ),
         remedy=Remedy(text=str(fix), commands=fix.alternatives[0].commands) if fix else None,
+        not_read=tuple(result.unread),
+        resolution_note=result.resolution_note,
     )
 
 

@@ -145,6 +145,10 @@ def summary_line(result: Result, fail_on: Severity) -> Line:
         text += f"; {waived['baseline']:,} in the baseline"
     if result.failures:
         text += f"; {counted(len(result.failures), 'target')} could not be read"
+    if result.unread:
+        text += f"; not read: {', '.join(result.unread)}"
+    if result.resolution_note:
+        text += f"; {result.resolution_note}"
     if result.findings:
         worst = max(result.findings, key=lambda finding: finding.severity.rank)
         text += f" (for more: tvmbuild explain {worst.rule})"

@@ -49,13 +49,6 @@ def test_a_locked_file_needs_no_network_until_it_is_corrupt(index_server, tmp_pa
     assert fetch(*arguments).read_bytes() == wheel.read_bytes()
 
 
-def test_a_locked_file_in_the_layout_of_the_first_release_is_found(index_server, tmp_path):
-    wheel = make_wheel(tmp_path / "cache" / "downloads")
-
-    assert fetch("demo", wheel.name, hashlib.sha256(wheel.read_bytes()).hexdigest()) == wheel
-    assert index_server.requests == []
-
-
 @pytest.mark.parametrize("fragment", [None, ""], ids=["hashed", "unhashed"])
 def test_other_bytes_under_a_known_name_are_fetched(index_server, tmp_path, fragment):
     for content in ("first", "second"):
@@ -99,7 +92,10 @@ def test_an_index_that_is_down(no_index_settings, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        with Index() as index, pytest.raises(FetchError, match=r"cannot look for demo: .*onnect"):
+        with (
+            Index() as index,
+            pytest.raises(FetchError, match=r"cannot read the index page .*onnect"),
+        ):
             index.files("demo")
 
 

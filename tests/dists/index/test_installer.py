@@ -102,7 +102,6 @@ def test_certificates(start_index, tmp_path, monkeypatch):
     [
         ("PIP_INDEX_URL", "http://[", "index"),
         ("PIP_TIMEOUT", "soon", "timeout"),
-        ("UV_INDEX_STRATEGY", "nonsense", "index-strategy"),
     ],
 )
 def test_settings_that_make_no_sense(index_server, monkeypatch, variable, value, cause):

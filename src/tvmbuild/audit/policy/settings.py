@@ -62,6 +62,8 @@ class Settings(Table, frozen=True):
     exports: tuple[ExportList, ...] = ()
     baseline: str | tuple[str, ...] = ()
     together: bool = False
+    accept_unread: tuple[str, ...] = ()
+    """The packages that an install may build from source, although the audit cannot read them."""
 
     def __post_init__(self) -> None:
         if len(set(map(_rule, self.severity))) < len(self.severity):
@@ -90,6 +92,10 @@ class Policy:
         folder = self.path.parent if self.path else Path()
         names = [named] if isinstance(named, str) else named
         return [name if "==" in name else str(folder / name) for name in names]
+
+    @property
+    def accepted_unread(self) -> set[str]:
+        return {re.sub(r"[-_.]+", "-", name).lower() for name in self.settings.accept_unread}
 
     def severity_of(self, finding: Finding) -> Severity:
         """Return the severity that the policy gives a finding.

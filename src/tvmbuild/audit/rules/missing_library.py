@@ -96,7 +96,7 @@ def _in_a_set(subject: Subject, edge: Edge, problem: _Problem) -> _Problem:
         if not install.on_this_machine and problem.key == ("not-on-machine",):
             what, detail = "is not in this install", "Loading fails unless the machine has it."
             return problem._replace(severity=Severity.WARNING, what=what, detail=detail)
-        if unread := ", ".join(name for name, _ in install.unread):
+        if unread := ", ".join(source.name for source in install.from_source if source.doubt):
             detail = f"Loading fails unless it comes with what was not audited: {unread}."
             return problem._replace(severity=Severity.WARNING, detail=detail)
     if system_libraries.is_usual(edge.name) and not subject.is_in_place:

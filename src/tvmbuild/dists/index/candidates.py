@@ -1,5 +1,6 @@
 """The files that an index lists, and the order in which an installer would take them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,10 +8,8 @@ from functools import cached_property
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
-
-from tvmbuild.dists.index.pip_process import Link
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
 
 
 @dataclass(frozen=True)
@@ -74,17 +73,14 @@ def is_pinned(requirement: Requirement) -> bool:
     return any(s.operator in ("==", "===") and "*" not in s.version for s in requirement.specifier)
 
 
-def from_link(project: str, link: Link) -> IndexFile | None:
-    """Return the file behind a link, or None if its name is not valid."""
+def release_of(filename: str) -> tuple[str, Version] | None:
+    """Return the project and the version in the name of a wheel or an sdist, if it is valid."""
     try:
-        if link.filename.endswith(".whl"):
-            parse_wheel_filename(link.filename)
-        version = Version(link.version)
-    except (InvalidVersion, InvalidWheelFilename):  # Releases of pip before 24.1 let these by.
+        if filename.endswith(".whl"):
+            return parse_wheel_filename(filename)[:2]
+        return parse_sdist_filename(re.sub(r"\.(tgz|tar\.bz2|tar\.xz)$", ".tar.gz", filename))
+    except ValueError:
         return None
-    return IndexFile(
-        project, link.filename, version, link.hashes, link.yanked, link.requires_python, link.url
-    )
 
 
 def _runs_on(file: IndexFile, python: str | None) -> bool:

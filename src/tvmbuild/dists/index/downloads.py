@@ -10,45 +10,45 @@ from tvmbuild import storage
 from tvmbuild.errors import FetchError
 
 
+def place(filename: str, sha256: str) -> Path:
+    """Return where the cache keeps a file, or the link to a wheel that uv has unpacked."""
+    if Path(filename).name != filename or filename[:1] in ("", ".") or not sha256.isalnum():
+        raise FetchError(f"{filename!r} with the hash {sha256!r} is not a file's name and hash")
+    return storage.cache_dir() / "downloads" / sha256.lower() / filename
+
+
 def cached(filename: str, sha256: str) -> Path | None:
     """Return the cached file that has this name and, as it is now, this hash."""
-    folder, sha256 = _folder(filename), sha256.lower()
-    # tvmbuild 0.1 kept each file directly under its name.
-    for path in (folder / sha256 / filename, folder / filename):
-        if sha256.isalnum() and path.is_file() and storage.sha256_of(path) == sha256:
-            return path
-    return None
+    path = place(filename, sha256)
+    return path if path.is_file() and storage.sha256_of(path) == sha256.lower() else None
 
 
-def store(filename: str, hashes: Mapping[str, str], download: Callable[[Path], None]) -> Path:
+def store(filename: str, hashes: Mapping[str, str], download: Callable[[Path], object]) -> Path:
     """Return the file that `download` writes, once it is checked and in the cache."""
-    folder = _folder(filename)
-    folder.mkdir(exist_ok=True)
-    partial = storage.partial_beside(folder / filename)
+    partial = storage.partial_beside(place(filename, "0").parent)
+    partial.parent.mkdir(exist_ok=True)
     try:
         download(partial)
-        sha256 = check(partial, filename, hashes)
+        check(partial, filename, hashes)
         if not hashes and not (zipfile.is_zipfile(partial) or tarfile.is_tarfile(partial)):
             raise FetchError(
                 f"what the index sent as {filename} is not an archive",
                 "if it is a login page, check the credentials for the index",
             )
-        (folder / sha256).mkdir(exist_ok=True)
-        return partial.replace(folder / sha256 / filename)
+        path = place(filename, hashes.get("sha256") or digest(partial, "sha256"))
+        path.parent.mkdir(exist_ok=True)
+        return partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def check(path: Path, name: str, hashes: Mapping[str, str]) -> str:
-    """Return a file's sha256, or raise FetchError if it contradicts any of these hashes."""
-    sha256 = storage.sha256_of(path)
+def check(path: Path, name: str, hashes: Mapping[str, str]) -> None:
+    """Raise FetchError if a file contradicts any of these hashes."""
     for algorithm, expected in hashes.items():
-        actual = sha256 if algorithm == "sha256" else digest(path, algorithm)
-        if actual != expected.lower():
+        if (actual := digest(path, algorithm)) != expected.lower():
             raise FetchError(
                 f"hash mismatch for {name}: expected {algorithm} {expected}, got {actual}"
             )
-    return sha256
 
 
 def digest(path: Path, algorithm: str) -> str:
@@ -57,9 +57,3 @@ def digest(path: Path, algorithm: str) -> str:
             return hashlib.file_digest(file, algorithm).hexdigest()
         except (ValueError, TypeError):
             raise FetchError(f"cannot check a hash of the unknown kind {algorithm!r}") from None
-
-
-def _folder(filename: str) -> Path:
-    if Path(filename).name != filename or filename.startswith(".") or not filename:
-        raise FetchError(f"{filename!r} is not a file name")
-    return storage.cache_dir() / "downloads"

@@ -2,66 +2,69 @@
 
 import platform
 import re
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag, sys_tags
-from packaging.utils import (
-    canonicalize_name,
-    parse_sdist_filename,
-    parse_wheel_filename,
-)
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tvmbuild.dists.index import candidates, downloads
 from tvmbuild.dists.index.candidates import IndexFile
-from tvmbuild.dists.index.installer import Installer, Pin
-from tvmbuild.dists.index.pip_process import CHECK_SETTINGS
-from tvmbuild.dists.index.urls import local_file, redacted
+from tvmbuild.dists.index.installer import Installer, UnresolvableError
+from tvmbuild.dists.index.urls import filename_of, local_file
 from tvmbuild.errors import FetchError
-from tvmbuild.platforms.interpreters import Interpreter
+
+if TYPE_CHECKING:
+    from tvmbuild.dists.index.client import Client
 
 __all__ = ["Index", "IndexFile", "fetch"]
 
 _PYTHONS = [f"3.{minor}" for minor in range(15, 7, -1)]
-_ABSENT = re.compile(r"URL file:|\b404 Client Error")
-"""In pip's reason for skipping a page, this means only that the index lacks the project."""
+_PLAIN = ("--format=requirements.txt", "--no-header", "--no-annotate", "--no-generate-hashes")
 
 
 class Index:
     """All configured indexes and find-links locations as one. Use it in a `with` block."""
 
-    def __init__(
-        self,
-        installer: Installer | None = None,
-        on_download: Callable[[str, int, int], None] = lambda *_: None,
-    ) -> None:
-        """`on_download` is told a file's name, its bytes so far and their total."""
-        self.installer, self._on_download = installer or Installer(), on_download
-        self._listings: dict[tuple[str, str | None], tuple[IndexFile, ...]] = {}
-        self._picks: dict[object, list[Pin]] = {}
-        self._skipped: dict[str, list[str]] = {}
+    def __init__(self, installer: Installer | None = None) -> None:
+        self.installer = installer or Installer()
+        self._listings: dict[tuple[str, str | None], list[IndexFile]] = {}
         self._fetched: dict[str, Path] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if client := self.__dict__.pop("client", None):
+            client.session.close()
         self.installer.__exit__()
 
-    def files(self, project: str) -> tuple[IndexFile, ...]:
-        """Return every wheel and sdist of a project, yanked ones included, newest first.
+    @cached_property
+    def client(self) -> "Client":
+        from tvmbuild.dists.index.client import Client
 
-        `project` may be a requirement, since uv can take different releases from different indexes.
+        return Client(self.installer.settings)
+
+    def files(self, requirement: Requirement | str, python: str | None = None) -> list[IndexFile]:
+        """Return a project's wheels and sdists, yanked ones included, newest first.
+
+        uv may take different releases from different indexes, and may hold a project to an older
+        release, as with exclude-newer. So where it is the installer, it is asked first.
         """
-        requirement = Requirement(project)
-        indexes: list[str | None] = [None]
-        if self.installer.is_uv:
-            indexes = [*dict.fromkeys(pin.found_at for pin in self._ask_uv(requirement, None))]
-        files = (file for index in indexes for file in self._list(requirement.name, index))
-        return tuple(sorted(files, key=lambda file: file.version, reverse=True))
+        parsed = Requirement(str(requirement))
+        picks = self._ask_uv(parsed, python) if self.installer.is_uv else [(None, None)]
+        files = [
+            file
+            for newest, location in picks
+            for file in self._list(canonicalize_name(parsed.name), location)
+            if newest is None or file.version <= newest
+        ]
+        return sorted(dict.fromkeys(files), key=lambda file: file.version, reverse=True)
 
     def best_wheel(
         self,
@@ -74,42 +77,40 @@ class Index:
         `tags` go from most to least preferred, and default to this interpreter's. `python`, such
         as "3.12", is checked against Requires-Python.
         """
-        parsed, preferred = (
-            Requirement(str(requirement)),
-            list(sys_tags() if tags is None else tags),
-        )
-        offered = self._offered(parsed, Interpreter.current() if tags is None else python)
-        wheels = self._ranked(parsed, [f for f in offered if f.is_wheel], preferred, python)
-        if not wheels:
-            raise self._no_match(parsed, f"wheel for {preferred[0]}" if preferred else "wheel")
-        return wheels[0]
+        preferred = list(sys_tags() if tags is None else tags)
+        what = f"wheel for {preferred[0]}" if preferred else "wheel"
+        return self.ranked(requirement, preferred, python, what)[0]
 
     def sdist(self, requirement: Requirement | str) -> IndexFile:
         """Return the newest source distribution that the requirement admits."""
-        parsed = Requirement(str(requirement))
-        offered = [file for file in self._offered(parsed, None) if not file.is_wheel]
-        offered.sort(key=lambda file: not file.filename.endswith(".gz"))
-        sdists = self._ranked(parsed, offered, (), None)
-        if not sdists:
-            raise self._no_match(parsed, "sdist")
-        return sdists[0]
+        return self.ranked(requirement, (), None, "sdist")[0]
 
-    def installable(self, requirement: Requirement, interpreter: Interpreter) -> list[IndexFile]:
-        """Return the wheels and sdists that the interpreter could install, the best first."""
-        offered = self._offered(requirement, interpreter)
-        files = self._ranked(requirement, offered, interpreter.tags, interpreter.python)
-        if not files:
-            raise self._no_match(requirement, f"file for {interpreter}")
-        return files
+    def ranked(
+        self, requirement: Requirement | str, tags: Sequence[Tag], python: str | None, what: str
+    ) -> list[IndexFile]:
+        """Return the suitable wheels, or the sdists if `what` is "sdist", the best first."""
+        parsed = Requirement(str(requirement))
+        files = self.files(parsed, python)
+        # Where uv is the installer, the newest file is of the release that it picked.
+        uv_took_pre = self.installer.is_uv and any(f.version.is_prerelease for f in files[:1])
+        pre = uv_took_pre or self.installer.settings.is_on("pre")
+        offered = [file for file in files if file.is_wheel != (what == "sdist")]
+        offered.sort(key=lambda file: not file.filename.endswith(".gz"))
+        if found := candidates.ranked(parsed, offered, tags, python, pre=pre):
+            return found
+        versions = ", ".join([*dict.fromkeys(str(file.version) for file in files)][:6])
+        raise FetchError(
+            f"the index has no {what} that matches {parsed}; "
+            f"the newest releases of {parsed.name} are {versions}"
+        )
 
     def fetch(self, project: str, filename: str, sha256: str | None = None) -> Path:
         """Return the file in the download cache. One with this hash needs no network."""
         if sha256 and (path := downloads.cached(filename, sha256)):
             return path
-        listed = [file for files in self._listings.values() for file in files]
-        named = [file for file in listed if file.filename == filename]
-        if not named:
-            named = [f for f in self.files(_pin_of(project, filename)) if f.filename == filename]
+        named = [f for files in self._listings.values() for f in files if f.filename == filename]
+        if not named and (release := candidates.release_of(filename)):
+            named = [f for f in self.files(f"{project}=={release[1]}") if f.filename == filename]
         if not named:
             raise FetchError(f"the index has no file {filename} for {project}")
         # Two indexes may have different files of one name.
@@ -117,116 +118,89 @@ class Index:
         hashes = {**file.hashes, **({"sha256": sha256} if sha256 else {})}
         return self.download(file.url, filename, hashes)
 
-    def download(self, url: str, filename: str, hashes: Mapping[str, str]) -> Path:
+    def download(
+        self,
+        url: str,
+        filename: str,
+        hashes: Mapping[str, str],
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> Path:
         """Return a URL's file in the download cache. Without a sha256, it is fetched anew."""
-        key = f"{url} {sorted(hashes.items())}"
-        if key not in self._fetched:
-            known = hashes.get("sha256")
-            if not known and (local := local_file(url)) and local.is_file():
-                known = downloads.check(local, filename, hashes)
-            path = downloads.cached(filename, known) if known else None
-            self._fetched[key] = path or downloads.store(
-                filename, hashes, partial(self.save, url, filename)
+        if "sha256" in hashes and (path := downloads.cached(filename, hashes["sha256"])):
+            return path
+        if (key := f"{url} {sorted(hashes.items())}") not in self._fetched:
+            local = local_file(url)
+            self._fetched[key] = downloads.store(
+                filename,
+                hashes,
+                partial(shutil.copyfile, local)
+                if local
+                else partial(self.client.save, url, advance=advance),
             )
         return self._fetched[key]
 
-    def save(self, url: str, name: str, destination: Path) -> None:
-        """Write what a URL serves to a file, with the user's proxy, certificates and passwords."""
-        if not local_file(url) and self.installer.uv_settings.offline:
-            raise FetchError(f"cannot download {name}: uv is set to work offline")
-        self.installer.pip.download(url, name, destination, partial(self._on_download, name))
-
-    def _offered(
-        self, requirement: Requirement, where: Interpreter | str | None
-    ) -> list[IndexFile]:
-        """Return the files to choose from. `where` may be just a Python version, or unknown."""
-        if not self.installer.is_uv:
-            return [*self._list(requirement.name, None)]
-        # uv's settings, such as exclude-newer, may hold it to an older release.
-        return [
-            file
-            for pin in self._ask_uv(requirement, where)
-            for file in self._list(requirement.name, pin.found_at)
-            if file.version <= pin.version
-        ]
-
-    def _ask_uv(self, requirement: Requirement, where: Interpreter | str | None) -> list[Pin]:
-        """Return the release and the index that uv picks, which may differ between machines."""
-        line = f"{requirement.name}{requirement.specifier}"
-        # With no dependencies to find, uv builds nothing that comes from an index.
-        options = ["--no-deps", *["--no-build"] * self.installer.uv_settings.may_redirect]
-        if (line, where) in self._picks:
-            return self._picks[line, where]
-        if isinstance(where, Interpreter):
-            pins = self.installer.resolve([line], *options, interpreter=where)
-        else:
-            pins = self._on_any_python(line, options, where or platform.python_version())
-        self._picks[line, where] = [pin for pin in pins if pin.requirement.specifier]
-        return self._picks[line, where]
-
-    def _on_any_python(self, line: str, options: Sequence[str], likeliest: str) -> list[Pin]:
-        errors = []
-        for python in (likeliest, *_PYTHONS):
+    def _ask_uv(
+        self, requirement: Requirement, python: str | None
+    ) -> Sequence[tuple[Version | None, str | None]]:
+        """Return each release that uv picks on some machine, with the address of its index."""
+        settings, errors = self.installer.settings, []
+        sources = settings[f"source:{canonicalize_name(requirement.name)}"]
+        tied = [url for name in sources for url in settings[f"index:{name}"]]
+        for version in [python] if python else [platform.python_version(), *_PYTHONS]:
             try:
-                return self.installer.resolve(
-                    [line], *options, "--universal", "--python-version", python
+                output = self.installer.uv_pip(
+                    f"find {requirement.name}",
+                    *("compile", "-", *_PLAIN, "--emit-index-annotation", "--no-deps"),
+                    *("--universal", "--python-version", version),
+                    text=f"{requirement.name}{requirement.specifier}",
+                    variables={"UV_INDEX": tied[0]} if tied else {},
                 )
-            except FetchError as error:
+            except UnresolvableError as error:
                 errors.append(error)
-                if not re.search("does not satisfy Python|matching Python", str(errors[0])):
-                    break
+            else:
+                found = re.findall(r"(?m)^\S+==([^\s;]+).*(?:\n\s+# from (.*))?", output)
+                return [(Version(release), location or None) for release, location in found]
         raise errors[0]
 
-    def _ranked(
-        self,
-        requirement: Requirement,
-        files: Sequence[IndexFile],
-        tags: Sequence[Tag],
-        python: str | None,
-    ) -> list[IndexFile]:
-        pre = self.installer.settings.pre
-        if self.installer.is_uv and files:  # The newest file is of the release that uv picked.
-            pre = max(file.version for file in files).is_prerelease
-        return candidates.ranked(requirement, files, tags, python, pre=pre)
+    def _list(self, name: str, location: str | None) -> list[IndexFile]:
+        """Return a project's files at one location, or with None at all of them."""
+        if (name, location) in self._listings:
+            return self._listings[name, location]
+        settings, files, errors = self.installer.settings, list[IndexFile](), []
+        flat = [settings.with_login(location)] if location else settings["find-links"]
+        indexes = flat if location else self._indexes
+        pages = [(f"{url.rstrip('/')}/{name}/", False) for url in reversed(indexes)]
+        for url, is_flat in (*pages, *((url, True) for url in flat)):
+            if location and files:  # uv does not say which of the two kinds a location is.
+                break
+            try:
+                links = self.client.links(url, is_flat=is_flat)
+            except FetchError as error:  # pip goes on to the next index.
+                errors.append(error)
+                continue
+            for link in links:
+                filename = filename_of(link.url)
+                if (release := candidates.release_of(filename)) and release[0] == name:
+                    facts = (link.hashes, bool(link.yanked), link.requires_python, link.url)
+                    files.append(IndexFile(name, filename, release[1], *facts))
+        if not files:
+            raise errors[0] if errors else FetchError(f"the index has no project named {name}")
+        return self._listings.setdefault((name, location), files)
 
-    def _no_match(self, requirement: Requirement, what: str) -> FetchError:
-        name = canonicalize_name(requirement.name)
-        listed = (files for (project, _), files in self._listings.items() if project == name)
-        versions = sorted({file.version for files in listed for file in files}, reverse=True)
-        message = f"the index has no {what} that matches {requirement}"
-        if versions:
-            message += f"; the newest releases of {name} are {', '.join(map(str, versions[:6]))}"
-        return FetchError("; ".join([message, *self._skipped.get(name, ())]))
-
-    def _list(self, project: str, index_url: str | None) -> tuple[IndexFile, ...]:
-        """Return the files at one of uv's indexes, or with None at all of pip's."""
-        name = canonicalize_name(project)
-        if (name, index_url) not in self._listings:
-            listing = self.installer.pip.files(name, self.installer.locations(index_url))
-            skipped = [redacted(why) for why in listing.skipped if not _ABSENT.search(why)]
-            files = tuple(
-                filter(None, (candidates.from_link(name, link) for link in listing.files))
-            )
-            if not files and self.installer.uv_settings.offline:
-                raise FetchError(f"cannot look for {name}: uv is set to work offline")
-            if not files and skipped:
-                raise FetchError(f"cannot look for {name}: {'; '.join(skipped)}", CHECK_SETTINGS)
-            if not files:
-                raise FetchError(f"the index has no project named {name}")
-            self._listings[name, index_url], self._skipped[name] = files, skipped
-        return self._listings[name, index_url]
+    @cached_property
+    def _indexes(self) -> list[str]:
+        """pip's indexes. Where no setting names the first, uv says which is the default."""
+        settings = self.installer.settings
+        if settings.is_on("no-index"):
+            return []
+        first = settings["index-url"][-1:] or re.findall(
+            r"(?m)^--index-url (.*)",
+            self.installer.uv_pip("find the index", "compile", "-", *_PLAIN, "--emit-index-url"),
+        )
+        return [*first, *settings["extra-index-url"]]
 
 
 def fetch(project: str, filename: str, sha256: str | None = None) -> Path:
     """Return the file in the download cache, as `Index.fetch` does with the user's settings."""
     with Index() as index:
         return index.fetch(project, filename, sha256)
-
-
-def _pin_of(project: str, filename: str) -> str:
-    """Return the requirement for the release that a file's name gives."""
-    try:
-        parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
-        return f"{project}=={parse(filename)[1]}"
-    except ValueError:
-        return project

@@ -1,273 +1,253 @@
-"""The user's installer: uv where uv's settings name an index, and pip otherwise.
+"""Run the user's installer, pip or uv, so that it can answer questions and can build nothing.
 
-Each tool lacks something that the other has. uv cannot save a file, and pip cannot resolve for
-another machine. So pip always downloads and uv always resolves, and the tool that the user has not
-configured is handed the settings that the configured one reports.
+uv runs a build back end with the interpreter that `sys.executable` names. It is given a Python that
+answers its query with a file that does not exist, so no setting can make it start a build. pip runs
+under `pip_guard`.
 """
 
 import os
 import re
+import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+import venv
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import Version
+from tvmbuild import redaction, storage
+from tvmbuild.dists.index import settings
+from tvmbuild.dists.index.settings import LOCATIONS, Settings
+from tvmbuild.dists.index.urls import local_file, without_credentials
+from tvmbuild.errors import ConfigError, FetchError
 
-from tvmbuild.dists.index import uv_process, uv_settings
-from tvmbuild.dists.index.pip_process import PipProcess
-from tvmbuild.dists.index.settings import IndexSettings
-from tvmbuild.dists.index.urls import local_file, redacted
-from tvmbuild.dists.index.uv_settings import IndexSources, UvIndex, UvSettings
-from tvmbuild.errors import ConfigError
-from tvmbuild.platforms.interpreters import Interpreter
-
-_LOCATION = re.compile(r"^--(?:index-url|extra-index-url|find-links) (.*)", re.MULTILINE)
-# The user's `[tool.uv.pip]` may ask for a layout of its own.
-_PLAIN_OUTPUT = ("--format", "requirements.txt", "--no-header", "--no-annotate")
-_PLAIN_LINES = ("--no-generate-hashes", "--strip-extras", "--emit-index-annotation")
+NO_INTERPRETER = "an-audit-builds-nothing"
+_NAMES_INDEX = (*LOCATIONS, "index", "no-index", "torch-backend")
+_UV_CHOICES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PRERELEASE", "UV_RESOLUTION")
+_UV_PLACES = ("UV_PYTHON", "UV_PROJECT", "UV_WORKING", "UV_MANAGED", "UV_FROZEN", "UV_LOCKED")
+_UV_INDEXES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_CONFIG_FILE")
 
 
-class Pin(NamedTuple):
-    requirement: Requirement
-    found_at: str | None
-    """The address of its index, without credentials."""
+class UnresolvableError(FetchError):
+    """The installer found no set of releases that satisfies the requirements."""
 
-    @property
-    def version(self) -> Version:
-        return Version(next(iter(self.requirement.specifier)).version)
+
+class NeedsBuildError(FetchError):
+    """uv stopped at a package whose metadata it would have to build."""
 
 
 class Installer:
     """Use it in a `with` block. Neither tool is started until it is needed."""
 
     def __init__(
-        self,
-        given: IndexSettings | None = None,
-        folder: Path | None = None,
-        *,
-        sources: bool = True,
-        selected: Collection[tuple[str, str]] = (),
-        repeatable: bool = False,
+        self, folder: Path = Path(), given: Iterable[tuple[str, str]] = (), *, is_own: bool = False
     ) -> None:
-        """`given` holds a requirements file's options. uv's configuration is found from `folder`.
+        """uv's configuration is found from `folder`. `given` holds a requirements file's options.
 
-        Without `sources`, the project's `[tool.uv.sources]` is ignored. A source for one extra or
-        group counts only if that is `selected`. `repeatable` is for tvmbuild's own locks and
-        environments, which ignore variables such as UV_OVERRIDE.
+        `is_own` is for tvmbuild's locks and environments, which ignore variables like UV_OVERRIDE.
         """
-        self._given, self._folder = given or IndexSettings(), folder
-        self._uses_sources, self._selected, self._repeatable = sources, selected, repeatable
+        self.folder, self._given, self._is_own = folder.absolute(), [*given], is_own
+        self._scratch = tempfile.TemporaryDirectory(prefix="tvmbuild-")
+        self.scratch = Path(self._scratch.name).resolve()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if pip := self.__dict__.pop("pip", None):
-            pip.close()
+        self._scratch.cleanup()
 
     @cached_property
     def is_uv(self) -> bool:
-        chosen = os.environ.get("TVMBUILD_INSTALLER", "").lower()
-        if chosen not in ("", "pip", "uv"):
-            raise ConfigError(f"TVMBUILD_INSTALLER is {chosen!r}, and must be pip or uv")
-        if chosen:
+        if chosen := os.environ.get("TVMBUILD_INSTALLER", "").lower():
+            if chosen not in ("pip", "uv"):
+                raise ConfigError(f"TVMBUILD_INSTALLER is {chosen!r}, and must be pip or uv")
             return chosen == "uv"
-        return self.uv_settings.names_an_index or bool(self._sources.sources)
+        if any(self.uv_settings[name] for name in _NAMES_INDEX):
+            return True
+        uses_uv = self.uv_settings["project-key"] or self.uv_settings["user-key"]
+        if not (uses_uv or any(name.startswith(_UV_CHOICES) for name in os.environ)):
+            return False
+        return not any(self._pip_settings[name] for name in (*_NAMES_INDEX, "proxy", "cert"))
 
     @cached_property
-    def uv_settings(self) -> UvSettings:
-        return uv_settings.ask_uv(self._folder)
+    def uv_settings(self) -> Settings:
+        return settings.of_uv(self.folder)
 
     @cached_property
-    def pip(self) -> PipProcess:
-        if not self.is_uv:
-            return PipProcess(self._given, os.environ)
-        # pip finds the credentials for a file among the addresses of its indexes.
-        urls = [index.authenticated_url for index in self._uv_indexes]
-        settings = replace(
-            self._given,
-            index_url=urls[0] if urls else None,
-            extra_index_urls=tuple(urls[1:]),
-            no_index=False,
-            trusted_hosts=(*self._given.trusted_hosts, *self.uv_settings.insecure_hosts),
-            cert=os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"),
-            client_cert=os.environ.get("SSL_CLIENT_CERT"),
-            keyring_provider="subprocess" if self.uv_settings.uses_keyring else "disabled",
+    def _pip_settings(self) -> Settings:
+        return settings.of_pip(self._guarded_pip("read pip's settings", ["config", "list"], ""))
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The settings of the user's installer, with those of the requirements file."""
+        merged = Settings(dict((self.uv_settings if self.is_uv else self._pip_settings).options))
+        for name, value in self._given:
+            if name == "index-url" and not self.is_uv:  # pip then forgets the extra indexes too.
+                merged.options["extra-index-url"] = []
+            merged.add(name, value)
+        merged.options["offline"] = self.uv_settings["offline"]
+        return merged
+
+    @cached_property
+    def may_cache(self) -> bool:
+        """Whether what uv and pip fetch may stay in the caches from which the user installs.
+
+        Not if an address holds a token, or if the project could put other files under an index's
+        name, as with a proxy of its own.
+        """
+        addresses = [*map(without_credentials, self.settings.addresses), *self.settings["link"]]
+        keys = [*self.uv_settings["project-key"], *(name for name, _ in self._given)]
+        return not (
+            self.uv_settings.is_on("no-cache")
+            or any(redaction.redacted(url) != url for url in addresses)
+            or any(re.search("cache-dir|proxy|-host|cert|tls", key) for key in keys)
         )
-        env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
-        env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_TIMEOUT": self.uv_settings.timeout}
-        return PipProcess(settings, env | self.uv_settings.proxy_variables)
+
+    def pip(self, action: str, *arguments: str | Path, text: str) -> str:
+        """Return pip's output. `text` is a requirements file, which may hold passwords."""
+        source = "/dev/stdin"
+        if sys.platform == "win32":
+            Path(source := str(self.scratch / "requirements.txt")).write_text(text, "utf-8")
+        options = ["-r", source, "--no-input", *([] if self.may_cache else ["--no-cache-dir"])]
+        return self._guarded_pip(action, [*arguments, *options], text)
+
+    def uv(
+        self,
+        action: str,
+        *arguments: str | Path,
+        text: str = "",
+        python: Path | str | None = None,
+        folder: Path | None = None,
+        variables: Mapping[str, str] = {},
+    ) -> str:
+        """Return uv's output, with `text` as its input. If pip is the installer, it has pip's
+        network settings. Only a real `python`, which is for tvmbuild's own use, can build.
+        """
+        ignored: tuple[str, ...] = (*_UV_PLACES, "VIRTUAL_ENV", "CONDA_PREFIX")
+        ignored += (*(_UV_CHOICES if self._is_own else ()), *(() if self.is_uv else _UV_INDEXES))
+        env = {k: v for k, v in self._environment.items() if not k.startswith(ignored)}
+        # uv would run the interpreter in the project's environment to learn its version.
+        env |= {"UV_PROJECT_ENVIRONMENT": str(self.scratch / "none")}
+        if not self.may_cache:
+            env |= {"UV_CACHE_DIR": str(self.scratch / "cache"), "UV_NO_CACHE": "0"}
+        elif self._is_own or ("TVMBUILD_CACHE_DIR" in env and "UV_CACHE_DIR" not in env):
+            env["UV_CACHE_DIR"] = str(storage.cache_dir() / "uv")
+        env |= {**self._network_of_pip(env), **variables}
+        options = [f"--allow-insecure-host={host}" for host in self.settings["trusted-host"]]
+        options += ["--python", str(python or self.python_for_uv())]
+        return run_uv(action, [*arguments, *options], env, folder or self.folder, text)
+
+    def uv_pip(
+        self, action: str, *arguments: str | Path, variables: Mapping[str, str] = {}, **more: str
+    ) -> str:
+        """Run a command of `uv pip` on the indexes of the user's installer."""
+        if not self.is_uv:
+            variables = {"UV_NO_CONFIG": "1", **self.indexes_of_pip, **variables}
+            arguments = (*arguments, *(["--no-index"] if self.settings.is_on("no-index") else []))
+        if arguments[0] == "compile" and self.uv_settings["output-file"]:
+            arguments = (*arguments, "--output-file", self.scratch / "pylock.toml")
+        text, python = more.get("text", ""), more.get("python")
+        return self.uv(action, "pip", *arguments, text=text, python=python, variables=variables)
 
     @property
-    def settings(self) -> IndexSettings:
-        """The settings that uv does not read for itself."""
-        return self._given if self.is_uv else self.pip.settings
-
-    def locations(self, uv_index: str | None) -> tuple[list[str], list[str]] | None:
-        """Return the index URLs and find-links for pip to search, or None for its own.
-
-        `uv_index` is the address at which uv found a project.
-        """
-        if uv_index:
-            same = (i for i in self._uv_indexes if _address(i.url) == _address(uv_index))
-            index = next(same, UvIndex(None, uv_index))
-            url = [index.authenticated_url]
-            # uv does not say which of the two kinds a folder is, and both are cheap to try.
-            found = (url, url) if local_file(uv_index) else ([], url) if index.flat else (url, [])
-        elif self.uv_settings.offline:
-            own = self.settings
-            urls = [] if own.no_index else [own.index_url or "", *own.extra_index_urls]
-            found = (urls, [*own.find_links])
-        else:
-            return None
-        if self.uv_settings.offline:
-            return [*filter(local_file, found[0])], [*filter(local_file, found[1])]
-        return found
-
-    def resolve(
-        self,
-        requirements: Iterable[str],
-        *options: str,
-        lists: Mapping[str, Iterable[str]] = {},
-        interpreter: Interpreter | None = None,
-    ) -> list[Pin]:
-        """Return the pins of `uv pip compile`. `lists` fills the options that take a file."""
-        machine, variables = interpreter.for_uv() if interpreter else ((), {})
-        output = self._compile(requirements, (*options, *machine), lists, variables)
-        found = re.findall(r"^(\w.*)(?:\n\s+# from (.*))?", output, re.MULTILINE)
-        return [Pin(Requirement(line), index or None) for line, index in found]
-
-    def install(
-        self,
-        requirements: Iterable[str | Path],
-        *options: str | Path,
-        lists: Mapping[str, Iterable[str]],
-    ) -> None:
-        """Run `uv pip install` on wheels and requirements. Nothing is built from source."""
-        with _list_files({"--requirements": self.settings.location_lines(), **lists}) as (_, files):
-            command = ("pip", "install", "--only-binary", ":all:", *options, *files, *requirements)
-            self._uv("install the wheels", command, {})
-
-    def _compile(
-        self,
-        requirements: Iterable[str],
-        options: Sequence[str],
-        lists: Mapping[str, Iterable[str]],
-        variables: Mapping[str, str],
-    ) -> str:
-        plain, tied = [*self.settings.location_lines()], list[str]()
-        for line in requirements:
-            is_tied = (
-                self.is_uv and canonicalize_name(Requirement(line).name) in self._sources.sources
-            )
-            (tied if is_tied else plain).append(line)
-        with _list_files(lists) as (scratch, files):
-            inputs, output = [scratch / "requirements.in"], scratch / "pins.txt"
-            inputs[0].write_text("\n".join(plain), "utf-8")
-            if tied:
-                inputs.append(self._write_project(scratch, tied))
-            layout = (*_PLAIN_OUTPUT, *_PLAIN_LINES, "--output-file", str(output))
-            command = (
-                "pip",
-                "compile",
-                "--python",
-                sys.executable,
-                *map(str, inputs),
-                *files,
-                *layout,
-            )
-            self._uv("resolve the requirements", (*command, *options), variables)
-            return output.read_text("utf-8")
-
-    def _write_project(self, folder: Path, requirements: Sequence[str]) -> Path:
-        import tomlkit
-
-        names = {canonicalize_name(Requirement(line).name) for line in requirements}
-        sources = {
-            name: [{k: v for k, v in entry.items() if k in ("index", "marker")} for entry in tied]
-            for name, tied in self._sources.sources.items()
-            if name in names
+    def indexes_of_pip(self) -> dict[str, str]:
+        """The variables that have uv search pip's indexes as pip does: all, and the last first."""
+        index, extras, links = (self.settings[name] for name in LOCATIONS)
+        # pip passes over a folder that does not exist, and uv does not.
+        links = [url for url in links if not (path := local_file(url)) or path.exists()]
+        variables = {
+            "UV_DEFAULT_INDEX": "".join(index[-1:]),
+            "UV_INDEX": " ".join(reversed(extras)),
+            "UV_FIND_LINKS": ",".join(links),
+            "UV_INDEX_STRATEGY": "unsafe-best-match",
         }
-        project = {"name": "your-project", "version": "0", "dependencies": requirements}
-        table = {"sources": sources, "index": [*self._sources.indexes.values()], "workspace": {}}
-        path = folder / "pyproject.toml"
-        path.write_text(tomlkit.dumps({"project": project, "tool": {"uv": table}}), "utf-8")
-        return path
+        return {name: value for name, value in variables.items() if value}
 
-    def _uv(self, action: str, command: Sequence[str | Path], added: Mapping[str, str]) -> None:
-        inherited = uv_process.network_variables() if self._repeatable else os.environ
-        settings, variables = self.settings, {**inherited, **added}
-        options = [f"--allow-insecure-host={host}" for host in settings.trusted_hosts]
-        if settings.pre:
-            options.append("--prerelease=allow")
-        if not self.is_uv:
-            # pip takes the best version of all its indexes, and passes over one that refuses.
-            options += ["--index-strategy=unsafe-best-match"]
-            if self._repeatable or self.uv_settings.names_an_index:
-                options.append("--no-config")
-            options += ["--offline"] if self.uv_settings.offline else []
-            if settings.keyring_provider == "subprocess":
-                options.append("--keyring-provider=subprocess")
-            variables = _pip_settings_for_uv(settings, variables)
-        uv_process.run(action, *command, *options, env=variables, folder=self._folder)
+    def python_for_uv(self, version: str | None = None) -> Path:
+        """Return the Python that can answer uv's query and nothing else, posing as any version."""
+        folder = self.scratch / f"python{version or ''}"
+        if not folder.exists():
+            venv.create(folder, symlinks=sys.platform != "win32")
+            missing = str(folder / NO_INTERPRETER)
+            code = f"import platform, sys; sys.executable = sys._base_executable = {missing!a}"
+            if version:
+                code += f"; platform.python_version = lambda: {version!r}"
+                code += f"; platform.python_version_tuple = lambda: {tuple(version.split('.'))!r}"
+            (next(folder.rglob("site-packages")) / "no_builds.pth").write_text(code, "ascii")
+        return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
-    @cached_property
-    def _sources(self) -> IndexSources:
-        if not self._uses_sources or os.environ.get("UV_NO_CONFIG"):
-            return IndexSources({}, {})
-        return uv_settings.index_sources(self._folder or Path(), self._selected)
+    def _network_of_pip(self, env: Mapping[str, str]) -> dict[str, str]:
+        pip, variables = Settings() if self.is_uv else self.settings, {}
+        if cert := pip.last("cert"):
+            variables["SSL_CERT_DIR" if Path(cert).is_dir() else "SSL_CERT_FILE"] = cert
+        if client_cert := pip.last("client-cert"):
+            variables["SSL_CLIENT_CERT"] = client_cert
+        if proxy := pip.last("proxy"):
+            variables |= {name: "" for name in env if name.upper() == "NO_PROXY"}
+            variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), proxy)
+        if (timeout := (pip.last("timeout") or "").partition(".")[0]).isdigit():
+            variables["UV_HTTP_TIMEOUT"] = str(max(int(timeout), 30))  # uv's own limit
+        if pip.last("keyring-provider") in ("import", "subprocess"):
+            variables["UV_KEYRING_PROVIDER"] = "subprocess"
+        return variables | ({"UV_OFFLINE": "1"} if pip.is_on("offline") else {})
 
-    @cached_property
-    def _uv_indexes(self) -> list[UvIndex]:
-        """Every index that uv knows, with the credentials that its URL holds."""
-        emitted = self._compile((), ("--emit-index-url", "--emit-find-links"), {}, {})
-        urls = {_address(url): url for url in _LOCATION.findall(emitted)}
-        own = [
-            UvIndex(name, index["url"], index.get("format") == "flat")
-            for name, index in self._sources.indexes.items()
+    def _guarded_pip(self, action: str, arguments: list[str | Path], text: str) -> str:
+        guard = [
+            sys.executable,
+            "-P",
+            "-E",
+            "-Xutf8",
+            str(Path(__file__).with_name("pip_guard.py")),
         ]
-        shown = [replace(i, url=urls.get(_address(i.url), i.url)) for i in self.uv_settings.indexes]
-        given = [UvIndex(None, url, flat=url in self._given.find_links) for url in urls.values()]
-        return [index for index in (*own, *shown, *given) if "://" in index.url]
+        env = self._environment | {"PIP_PYTHON": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        done = _run([*guard, *arguments], env, None, text)
+        if done.returncode:
+            said = "\n".join((done.stdout + done.stderr).strip().splitlines()[-25:])
+            raise UnresolvableError(f"cannot {action}:\n{said}")
+        return done.stdout
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        """The variables for either tool, with no folder of the project on the search path."""
+        search_path = [
+            entry
+            for entry in map(Path, os.get_exec_path())
+            if entry.is_absolute()
+            if entry == Path(sys.executable).parent
+            or storage.expanded("~").is_relative_to(self.folder)
+            or not entry.is_relative_to(self.folder)
+        ]
+        return os.environ | {
+            "PATH": os.pathsep.join(map(str, search_path)),
+            "TMPDIR": str(self.scratch),
+            "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file",
+        }
 
 
-def _address(url: str) -> str:
-    return redacted(url).rstrip("/")
+def run_uv(
+    action: str,
+    arguments: list[str | Path],
+    env: Mapping[str, str],
+    folder: Path | None = None,
+    text: str = "",
+) -> str:
+    from uv import find_uv_bin
+
+    env = {**env, "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
+    done = _run([find_uv_bin(), "--color=never", *arguments], env, folder, text)
+    if not done.returncode:
+        return done.stdout
+    message = f"cannot {action}:\n{done.stderr.strip()}"
+    if f"{NO_INTERPRETER}`" in message:
+        raise NeedsBuildError(message)
+    raise (UnresolvableError if done.returncode == 1 else FetchError)(message)
 
 
-def _pip_settings_for_uv(settings: IndexSettings, variables: dict[str, str]) -> dict[str, str]:
-    """Return the environment with pip's certificates, proxy and timeout, and no index of uv's."""
-    dropped = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_CONFIG_FILE")
-    variables = {name: value for name, value in variables.items() if not name.startswith(dropped)}
-    if settings.cert:
-        variables["SSL_CERT_DIR" if Path(settings.cert).is_dir() else "SSL_CERT_FILE"] = (
-            settings.cert
-        )
-    if settings.client_cert:
-        variables["SSL_CLIENT_CERT"] = settings.client_cert
-    if settings.proxy:
-        variables = {k: v for k, v in variables.items() if not k.upper().endswith("_PROXY")}
-        variables["ALL_PROXY"] = settings.proxy
-    if settings.timeout and settings.timeout > 30:  # uv's own limit, in seconds
-        variables.setdefault("UV_HTTP_TIMEOUT", f"{min(settings.timeout, 86400):.0f}")
-    return variables
-
-
-@contextmanager
-def _list_files(lists: Mapping[str, Iterable[str]]) -> Iterator[tuple[Path, list[str]]]:
-    """Yield a private folder with a file for each option, and the options that name those files."""
-    with tempfile.TemporaryDirectory() as scratch:
-        options = []
-        for option, lines in lists.items():
-            if text := "\n".join(lines):
-                path = Path(scratch, f"{option.lstrip('-')}.txt")
-                path.write_text(text, "utf-8")
-                options += [option, str(path)]
-        yield Path(scratch), options
+def _run(
+    command: list[str | Path], env: Mapping[str, str], folder: Path | None, text: str
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, env=env, cwd=folder, input=text, capture_output=True, encoding="utf-8",
+        errors="replace",
+    )  # fmt: skip

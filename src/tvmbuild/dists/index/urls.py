@@ -1,20 +1,22 @@
-"""Addresses that may hold credentials."""
+"""Addresses of indexes and of files, which may hold credentials."""
 
 import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
-
-def redacted(text: str) -> str:
-    """Return the text without the user name and password of any URL in it."""
-    return _CREDENTIALS.sub("", text)
+def without_credentials(url: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", url)
 
 
 def with_credentials(url: str, user: str, password: str) -> str:
-    """Return the URL with these credentials in place of its own."""
-    return redacted(url).replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}"
+    return without_credentials(url).replace("://", f"://{login}@", 1)
+
+
+def as_url(place: str, folder: Path = Path()) -> str:
+    """Return a URL as it is, and a path from `folder` as a `file:` URL."""
+    return place if "://" in place else (folder / place.removeprefix("file:")).resolve().as_uri()
 
 
 def filename_of(url: str) -> str:
@@ -24,6 +26,8 @@ def filename_of(url: str) -> str:
 
 def local_file(url: str) -> Path | None:
     """Return the path of a `file:` URL, or None for any other."""
+    if not url.startswith("file:"):
+        return None
     from urllib.request import url2pathname
 
-    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+    return Path(url2pathname(urlsplit(url).path))

@@ -1,66 +1,114 @@
-"""pylock.toml, the standard lock (PEP 751)."""
+"""Read a pylock (PEP 751), the one form in which every input reaches the audit."""
 
+import json
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from packaging import pylock
 from packaging.markers import Environment
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from tvmbuild.dists.index.urls import filename_of, redacted
-from tvmbuild.dists.requirements import entries, projects
-from tvmbuild.dists.requirements.lock_lines import package_locations
-from tvmbuild.dists.requirements.request import (
-    SOURCE_ARCHIVE,
-    SOURCE_TREE,
-    VCS,
-    LockedWheel,
-    Request,
-    Unaudited,
-    only_source,
-)
+from tvmbuild.dists.index.urls import filename_of, local_file
+from tvmbuild.dists.source.metadata import MALFORMED
 from tvmbuild.errors import ConfigError
+from tvmbuild.platforms.interpreters import Interpreter
 
 
-def read(path: Path, data: dict[str, Any], request: Request) -> None:
-    """Add to the request what the lock installs on its interpreter."""
-    interpreter = request.interpreter
-    try:
-        lock = pylock.Pylock.from_dict(data)
-        projects.check_python(str(lock.requires_python or ""), path, request)
-        projects.check_names("extra", request.extras, lock.extras or (), path)
-        projects.check_names("dependency group", request.groups, lock.dependency_groups or (), path)
-        selected = list(
-            lock.select(
-                environment=cast("Environment", interpreter.markers),
-                tags=interpreter.tags,
-                extras=request.extras,
-                dependency_groups=[*(lock.default_groups or ()), *request.groups],
-            )
+@dataclass(frozen=True)
+class Package:
+    """One package of an install, and the file or the folder that it comes from."""
+
+    name: str
+    version: Version | None
+    kind: Literal["wheel", "sdist", "directory", "vcs"]
+    url: str = field(default="", repr=False)
+    filename: str = ""
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    size: int | None = None
+    index: str | None = field(default=None, repr=False)
+    is_linked: bool = False
+    """Whether a requirement gives its address, so that it comes from no index."""
+
+    @property
+    def sha256(self) -> str | None:
+        return self.hashes.get("sha256")
+
+
+def of_pip_report(report: str) -> dict[str, Any]:
+    """Return the pylock that says what `pip install --report` says."""
+    packages = []
+    for item in json.loads(report[report.index("{\n") :])["install"]:
+        name, version, source = (
+            *map(item["metadata"].get, ("name", "version")),
+            item["download_info"],
         )
-    except (pylock.PylockValidationError, pylock.PylockSelectError, ValueError, KeyError) as error:
-        raise ConfigError(f"cannot take {path} for {interpreter}: {redacted(str(error))}") from None
-    locations = package_locations(path, len(lock.packages))
-    located = dict(zip(map(id, lock.packages), locations, strict=True))
-    for package, source in selected:
-        location = located[id(package)]
-        if isinstance(source, pylock.PackageVcs):
-            reason = VCS
-        elif isinstance(source, pylock.PackageDirectory):
-            if Path(source.path) == Path():  # the project that the lock is for
-                continue
-            reason = SOURCE_TREE
-        elif isinstance(source, pylock.PackageSdist):
-            reason = only_source(package.version, interpreter)
+        file = {"url": source["url"], "hashes": source.get("archive_info", {}).get("hashes", {})}
+        package = {"name": canonicalize_name(name), "version": version}
+        if "vcs_info" in source:
+            package["vcs"] = {"type": "git", "url": source["url"], "commit-id": ""}
+        elif "dir_info" in source:
+            package["directory"] = {"path": str(local_file(source["url"]))}
+        elif item["is_direct"]:
+            package["archive"] = file
         else:
-            url = (
-                (path.parent / source.path).resolve().as_uri() if source.path else source.url or ""
-            )
-            is_named = isinstance(source, pylock.PackageWheel)
-            if is_named or entries.is_wheel_url(url):
-                name = (
-                    source.filename if isinstance(source, pylock.PackageWheel) else filename_of(url)
-                )
-                request.locked.append(LockedWheel(package.name, name, url, source.hashes, location))
-                continue
-            reason = SOURCE_ARCHIVE
-        request.unaudited.append(Unaudited(package.name, reason, location))
+            is_wheel = filename_of(source["url"]).endswith(".whl")
+            package |= {"wheels": [file]} if is_wheel else {"sdist": file}
+        packages.append(package)
+    return {"lock-version": "1.0", "created-by": "pip", "packages": packages}
+
+
+def select(
+    data: dict[str, Any],
+    locate: Callable[[str], Path],
+    interpreter: Interpreter,
+    *,
+    extras: Collection[str] = (),
+    groups: Collection[str] = (),
+) -> list[Package]:
+    """Return what the lock installs on an interpreter. `locate` finds a path that it gives."""
+    try:
+        for entry in data.get("packages", ()):
+            # An installer may know no hash for a file, and the standard asks for one.
+            for file in (entry.get("sdist"), entry.get("archive"), *entry.get("wheels", ())):
+                if file is not None and not file.get("hashes"):
+                    file["hashes"] = {"": ""}
+            # Only a wheel's name matters, and old sdists have names that are no longer valid.
+            if "sdist" in entry:
+                entry["sdist"]["name"] = f"{entry['name']}-{entry.get('version', 0)}.tar.gz"
+        lock = pylock.Pylock.from_dict(data)
+        selected = lock.select(
+            environment=cast("Environment", interpreter.markers),
+            tags=interpreter.tags,
+            extras=extras,
+            dependency_groups=[*(lock.default_groups or ()), *groups],
+        )
+        return [_package(package, source, locate) for package, source in selected]
+    except (pylock.PylockValidationError, pylock.PylockSelectError, *MALFORMED) as error:
+        remedy = "give --python or --platform" if "environment" in str(error) else None
+        raise ConfigError(
+            f"the lock cannot be installed for {interpreter}: {error}", remedy
+        ) from None
+
+
+def _package(package: pylock.Package, source: Any, locate: Callable[[str], Path]) -> Package:
+    if isinstance(source, pylock.PackageVcs):
+        return Package(package.name, package.version, "vcs")
+    path = source.path or local_file(source.url)
+    url = locate(str(path)).as_uri() if path else source.url
+    if isinstance(source, pylock.PackageDirectory):
+        return Package(package.name, package.version, "directory", url)
+    filename = source.filename if isinstance(source, pylock.PackageWheel) else filename_of(url)
+    return Package(
+        package.name,
+        package.version,
+        "wheel" if filename.lower().endswith(".whl") else "sdist",
+        url,
+        filename,
+        {algorithm: digest for algorithm, digest in source.hashes.items() if algorithm},
+        source.size,
+        package.index,
+        is_linked=isinstance(source, pylock.PackageArchive),
+    )

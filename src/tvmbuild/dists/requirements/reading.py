@@ -1,83 +1,91 @@
-"""From the files and targets that a user names to a request. Each format has its own module."""
+"""From the files and targets that a user names to a request."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from tvmbuild import documents
-from tvmbuild.dists.requirements import entries, text_files
-from tvmbuild.dists.requirements.projects import Collector
-from tvmbuild.dists.requirements.request import Request, Wanted
+from tvmbuild.dists.requirements import projects, text_files
+from tvmbuild.dists.requirements.spec import InstallSpec, Line, Location
 from tvmbuild.dists.wheel.folders import wheels_in
 from tvmbuild.errors import ConfigError, UsageError
 from tvmbuild.platforms.interpreters import Interpreter
+from tvmbuild.platforms.targets import Target
 
 # Some tools give the suffix .lock to a requirements file.
-_TOML_LOCK = re.compile(r"^\s*(\[\[package\]\]|version\s*=\s*\d+\s*$)", re.MULTILINE)
+_TOML_LOCK = re.compile(r"(?m)^\s*(\[\[package\]\]|lock-version\s*=|version\s*=\s*\d+\s*$)")
 
 
 def read(
     files: Sequence[Path],
-    requirements: Sequence[str],
-    interpreter: Interpreter,
+    targets: Sequence[str],
     *,
+    python: str | None = None,
+    platform: str | None = None,
+    machine: Target | None = None,
     extras: Iterable[str] = (),
     groups: Iterable[str] = (),
-) -> Request:
-    """Return what these files and further requirements ask for together."""
-    request = Request(
-        interpreter, tuple(map(canonicalize_name, extras)), tuple(map(canonicalize_name, groups))
+) -> InstallSpec:
+    """Return what these files and further requirements or wheels ask for together."""
+    spec = InstallSpec(
+        Interpreter.chosen(python, platform, machine),
+        tuple(map(canonicalize_name, extras)),
+        tuple(map(canonicalize_name, groups)),
     )
-    collector = Collector(request)
-    reader = text_files.TextReader(collector)
     for path in files:
-        if _is_toml(path):
-            _read_toml(path, collector)
-        else:
-            reader.read(str(path))
-    for text in _with_folders_listed(requirements):
-        collector.add(Wanted(entries.parse(text, None, Path()), None))
-    if request.is_lock and len(files) + len(requirements) > 1:
-        raise UsageError("a lock is taken as it stands, so nothing can be added to it")
-    if (request.extras or request.groups) and not request.project:
-        raise UsageError("--extra and --group need a pyproject.toml, a uv.lock or a pylock.toml")
-    return request
-
-
-def _with_folders_listed(targets: Iterable[str]) -> Iterator[str]:
+        text = text_files.read_limited(path)
+        _refuse_other_formats(path, text)
+        spec.is_lock = path.suffix.lower() in (".lock", ".toml") and bool(_TOML_LOCK.search(text))
+        if not (spec.is_lock or path.suffix.lower() in (".toml", ".py") or text[:2] == "#!"):
+            text_files.read(path, text, spec, spec.lines)
+            continue
+        spec.files.append(path)
+        if len(files) + len(targets) == 1:
+            spec.document = path
+        elif spec.is_lock:
+            raise UsageError("a lock is taken as it stands, so nothing can be added to it")
+        if not spec.is_lock:
+            _add_project_or_script(path, text, spec)
     for target in targets:
         wheels = wheels_in(Path(target)) if target and Path(target).is_dir() else []
-        yield from map(str, wheels) if wheels else [target]
+        spec.lines += [text_files.parse(name, None) for name in [*map(str, wheels)] or [target]]
+    if (spec.extras or spec.groups) and not (spec.projects or spec.is_lock):
+        raise UsageError("--extra and --group need a pyproject.toml, a uv.lock or a pylock.toml")
+    if spec.document and not (python or machine):
+        pinned = projects.pinned_python(spec.document.absolute().parent)
+        spec.interpreter = Interpreter.chosen(pinned, platform, None)
+    return spec
 
 
-def _is_toml(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    if suffix not in (".toml", ".lock"):
-        return False
-    text = text_files.read_limited(path)
-    return suffix == ".toml" or bool(_TOML_LOCK.search(text))
+def constraints_in(path: Path, text: str, spec: InstallSpec) -> list[str]:
+    """Return the lines of a constraints file that hold a package to some releases."""
+    lines: list[Line] = []
+    text_files.read(path, text, InstallSpec(spec.interpreter), lines)
+    return [str(line.requirement) for line in lines if line.requirement and not line.place]
 
 
-def _read_toml(path: Path, collector: Collector) -> None:
-    request, data = collector.request, documents.read_toml(path)
-    request.project = request.project or path.parent
-    request.files.append(path)
-    if "lock-version" in data:
-        from tvmbuild.dists.requirements import pylock
+def _add_project_or_script(path: Path, text: str, spec: InstallSpec) -> None:
+    """Add the lines that stand for the file where it is not all that is installed."""
+    if path.suffix.lower() != ".toml":
+        for spelled in projects.script_metadata(path, text).get("dependencies", ()):
+            location = Location(path, text[: max(text.find(spelled), 0)].count("\n") + 1)
+            spec.lines.append(text_files.parse(spelled, location))
+        return
+    spec.projects.append(path)
+    if projects.check(path, spec):
+        extras = f"[{','.join(spec.extras)}]" if spec.extras else ""
+        line = text_files.parse(f"{path.absolute().parent}{extras}", None)
+        spec.lines.append(replace(line, location=Location(path, 1)))
 
-        request.is_lock = True
-        pylock.read(path, data, request)
-    elif "version" in data and ("package" in data or "requires-python" in data):
-        from tvmbuild.dists.requirements import uv_lock
 
-        request.is_lock = True
-        uv_lock.read(path, data, request)
-    elif "package" in data:
-        raise ConfigError(
-            f"{path} is neither a uv.lock nor a pylock.toml",
-            "export it to a requirements file, as `poetry export` and `pdm export` do",
-        )
-    else:
-        collector.add_project(path)
+def _refuse_other_formats(path: Path, text: str) -> None:
+    if "lock" in path.name.lower() and not text.strip():
+        raise ConfigError(f"{path} is empty", "write the lock again")
+    if path.name == "pyproject.toml" or path.suffix == ".py":
+        return
+    for known in documents.read_toml(Path(__file__).with_name("other_formats.toml"))["format"]:
+        if re.search(known["text"], text):
+            raise ConfigError(f"{path} is {known['name']}, which -r does not take", known["fix"])

@@ -1,276 +1,295 @@
-"""From a request to the wheels that an install would give. No source distribution is built."""
+"""Have the user's installer say which files a request installs. No wheel is fetched here."""
 
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+import shutil
+import tomllib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tvmbuild.dists.index.candidates import IndexFile, is_pinned
+from tvmbuild import documents
 from tvmbuild.dists.index.files import Index
-from tvmbuild.dists.index.installer import Installer
-from tvmbuild.dists.requirements import dependencies, wheels
-from tvmbuild.dists.requirements.dependencies import Demand
-from tvmbuild.dists.requirements.projects import Collector
-from tvmbuild.dists.requirements.request import Request, Unaudited, Wanted, only_source
-from tvmbuild.dists.requirements.text_files import TextReader
-from tvmbuild.dists.requirements.wheels import Package
+from tvmbuild.dists.index.installer import Installer, NeedsBuildError, UnresolvableError
+from tvmbuild.dists.index.settings import system_file
+from tvmbuild.dists.index.urls import as_url, local_file
+from tvmbuild.dists.requirements import projects, pylock
+from tvmbuild.dists.requirements.pylock import Package
+from tvmbuild.dists.requirements.spec import InstallSpec, Line
+from tvmbuild.dists.source import stand_ins
 from tvmbuild.errors import FetchError
 
-_NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
-_NO_SOLUTION = "No solution found"
-
-_SourceOnly = dict[str, str]
-"""The packages that uv must leave out, each with the failure in which it named that package."""
-
-
-class UnresolvableError(FetchError):
-    """No set of releases satisfies the requirements."""
+_FOR_UV = ("no-binary", "only-binary", "constraint", "requirement")
+"""The options of pip that uv takes as they are. The installer hands it the indexes."""
+_Lock = tuple[dict[str, Any], Path]
+"""A pylock, and the folder from which its paths start."""
 
 
 @dataclass(frozen=True)
 class Install:
     packages: tuple[Package, ...]
-    unaudited: tuple[Unaudited, ...]
+    remark: str | None = None
+    """What the user should know of how it was worked out, such as whose answer it is."""
 
 
 class Resolver:
-    """Use it in a `with` block. It asks the index for each page once, however often it resolves."""
+    """Use it in a `with` block."""
 
-    def __init__(
-        self, request: Request, on_download: Callable[[str, int, int], None] = lambda *_: None
-    ) -> None:
-        self.request = request
-        installer = Installer(
-            request.settings,
-            request.project,
-            sources=bool(request.project),
-            selected=request.selected,
-        )
-        self._index = Index(installer, on_download)
+    def __init__(self, spec: InstallSpec) -> None:
+        self.spec = spec
+        self.lines = [*spec.lines, *spec.constraints]
+        given = [line.option for line in self.lines if line.option]
+        given += [("link", line.place) for line in self.lines if "://" in line.place]
+        given += [("link", value) for name, value in given if name in _FOR_UV and "://" in value]
+        first = spec.document or next(iter(spec.projects), None)
+        self.installer = Installer(first.absolute().parent.resolve() if first else Path(), given)
+        self.index = Index(self.installer)
+        self._overlay = stand_ins.Overlay(self.installer.scratch / "overlay")
+        self._stand_ins: list[dict[str, Any]] = []
+        self._remark: str | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._index.__exit__()
+        self.index.__exit__()
 
     @property
     def is_fixed(self) -> bool:
         """Whether the request is a lock. Hashes on every line make a requirements file one."""
-        wanted = self.request.wanted
-        return self.request.is_lock or (
-            bool(wanted) and all(one.hashes and _names_one_file(one) for one in wanted)
-        )
+        wanted = [line for line in self.spec.lines if not line.option]
+        return self.spec.is_lock or bool(wanted and all(line.hashes for line in wanted))
 
     def install(self, pins: Sequence[str] = ()) -> Install:
         """Return what an install would give with these further constraints."""
-        request = self.request
-        if self.is_fixed:
-            found = [wheels.locked(wheel, self._index) for wheel in request.locked]
-            return self._assembled([*found, *self._fetch(request.wanted).values()], {})
-        if not pins and (frozen := self._frozen()):
-            return frozen
-        source_only: _SourceOnly = {}
-        has_wheel: set[str] = set()
-        while True:
-            fetched = self._fetch(self._solve(pins, source_only))
-            demands = self._demands(fetched)
-            best = {
-                name: self._best(self._requirement(name, demands[name], pins))
-                for name in sorted(source_only.keys() & demands.keys())
-            }
-            # In explaining a conflict, uv also names old releases that have no wheel.
-            if mistaken := {name for name, file in best.items() if not file or file.is_wheel}:
-                if again := mistaken & has_wheel:
-                    raise UnresolvableError(source_only[min(again)])
-                has_wheel |= mistaken
-                source_only = {k: v for k, v in source_only.items() if k not in mistaken}
-            elif more := self._passed_over(fetched, demands, pins, source_only, has_wheel):
-                source_only = more
-            else:
-                break
-        for name, file in best.items():
-            assert file
-            fetched[name] = Unaudited(name, only_source(file.version, request.interpreter), None)
-        return self._assembled(fetched.values(), demands)
+        spec, self._remark = self.spec, None
+        shutil.rmtree(self.installer.scratch / "overlay", ignore_errors=True)
+        (self.installer.scratch / "pins.txt").write_text("\n".join(pins), "utf-8")
+        if spec.is_lock:
+            packages = self._of_lock()
+        elif spec.document and os.environ.get("TVMBUILD_INSTALLER", "").lower() != "pip":
+            packages = self._of_project(pins)
+        else:
+            packages = self._of_lines_without_unreachable()
+        return Install(tuple(packages), self._remark)
 
     def releases(self, name: str) -> list[Version]:
         """Return a package's releases that have a wheel and that the user's files admit."""
-        lines = [one for one in (*self._wanted, *self._constraints) if one.name == name]
-        if self.is_fixed or any(one.requirement.url for one in lines):
+        lines = [line for line in self.lines if line.name == name]
+        if self.is_fixed or any(line.place for line in lines):
             return []
-        requirement = Requirement(name)
-        for one in lines:
-            requirement.specifier &= one.requirement.specifier
-        files = self._index.installable(requirement, self.request.interpreter)
-        return [*dict.fromkeys(file.version for file in files if file.is_wheel)]
-
-    def _frozen(self) -> Install | None:
-        """Return the install of a file that pins all it needs, as `pip freeze` writes one."""
-        if not all(map(_names_one_file, self._wanted)):
-            return None
-        if self._index.installer.uv_settings.may_redirect:
-            return None
-        fetched = self._fetch(self._wanted)
-        demands = self._demands(fetched)
-        for constraint in self._constraints:
-            if constraint.name in demands:
-                demands[constraint.name].specifier &= constraint.requirement.specifier
-        for name in demands.keys() - {one.name for one in self.request.unaudited}:
-            found = fetched.get(name)
-            if found is None or (
-                isinstance(found, Package)
-                and not demands[name].specifier.contains(found.version, True)
-            ):
-                return None
-        return self._assembled(fetched.values(), demands)
-
-    def _solve(self, pins: Sequence[str], source_only: _SourceOnly) -> list[Wanted]:
-        """Return uv's solution. A package that stops it for lack of a wheel joins `source_only`."""
-        stated = {
-            one.name: one
-            for one in (*self._constraints, *self._wanted)
-            if one.hashes or one.requirement.url
-        }
-        while True:
-            left_out = source_only.keys() | {one.name for one in self.request.unaudited}
-            left_out |= self.request.own_names
-            try:
-                solution = self._index.installer.resolve(
-                    [str(one.requirement) for one in self._wanted if one.name not in left_out],
-                    "--only-binary=:all:",
-                    lists={
-                        "--constraints": [*(str(c.requirement) for c in self._constraints), *pins],
-                        "--excludes": sorted(left_out),
-                    },
-                    interpreter=self.request.interpreter,
-                )
-                break
-            except FetchError as error:
-                if _NO_SOLUTION not in str(error):
-                    raise
-                lacking = set(map(canonicalize_name, _NO_WHEEL.findall(str(error))))
-                if lacking <= source_only.keys():
-                    raise UnresolvableError(str(error)) from None
-                source_only |= dict.fromkeys(lacking, str(error))
-        solved = [Wanted(pin.requirement, None) for pin in solution]
-        return [_with_stated(one, stated.get(one.name)) for one in solved]
-
-    def _passed_over(
-        self,
-        fetched: Mapping[str, Package | Unaudited],
-        demands: Mapping[str, Demand],
-        pins: Sequence[str],
-        source_only: _SourceOnly,
-        has_wheel: set[str],
-    ) -> _SourceOnly:
-        """Return `source_only` with more packages, if uv went back to older wheels to avoid them.
-
-        uv is allowed only wheels here. A real install takes the newest release even if that, or a
-        dependency of it, is only source. So each newer release is tried, to see what kept it out.
-        """
-        if self._index.installer.settings.prefer_binary:
-            return {}
-        linked = {one.name for one in (*self._wanted, *self._constraints) if one.requirement.url}
-        packages = [one for one in fetched.values() if isinstance(one, Package)]
-        for package in packages:
-            demand = demands.get(package.name)
-            if not demand or package.name in linked:
-                continue
-            requirement = self._requirement(package.name, demand, pins)
-            if is_pinned(requirement) or not requirement.specifier.contains(package.version, True):
-                continue
-            if (newest := self._best(requirement)) and newest.version > package.version:
-                others = (f"{one.name}>={one.version.public}" for one in packages)
-                widened = dict(source_only)
-                try:
-                    self._solve([*pins, *others, f"{package.name}=={newest.version}"], widened)
-                except UnresolvableError:
-                    continue
-                if widened.keys() - source_only.keys() - has_wheel:
-                    return widened
-        return {}
-
-    def _best(self, requirement: Requirement) -> IndexFile | None:
+        requirement, interpreter = Requirement(name), self.spec.interpreter
+        for stated in (line.requirement for line in lines):
+            if stated and interpreter.holds(stated.marker):
+                requirement.specifier &= stated.specifier
         try:
-            return self._index.installable(requirement, self.request.interpreter)[0]
+            files = self.index.ranked(requirement, interpreter.tags, interpreter.python, "wheel")
         except FetchError:
-            return None
+            return []
+        return [*dict.fromkeys(file.version for file in files)]
 
-    def _fetch(self, wanted: Iterable[Wanted]) -> dict[str, Package | Unaudited]:
-        interpreter = self.request.interpreter
-        return {one.name: wheels.pinned(one, self._index, interpreter) for one in wanted}
+    def _of_lock(self) -> list[Package]:
+        spec, folder = self.spec, self.installer.folder
+        assert spec.document
+        data = documents.read_toml(spec.document)
+        if "lock-version" in data:
+            chosen = {"extras": spec.extras, "groups": spec.groups}
+            return pylock.select(data, lambda path: folder / path, spec.interpreter, **chosen)
+        exported, self._remark = projects.export_lock(spec, self.installer)
+        return self._selected(self._as_synced(exported), folder)
 
-    def _demands(self, fetched: Mapping[str, Package | Unaudited]) -> dict[str, Demand]:
-        paths = {name: one.wheel for name, one in fetched.items() if isinstance(one, Package)}
-        return dependencies.demands(self.request, self._wanted, paths)
+    def _of_project(self, pins: Sequence[str]) -> list[Package]:
+        def export(variables: dict[str, str]) -> _Lock:
+            arguments = (self.spec, self.installer, self._overlay, pins, variables)
+            exported, folder = projects.export_project(*arguments)
+            return self._as_synced(exported), folder
 
-    def _requirement(self, name: str, demand: Demand, pins: Sequence[str]) -> Requirement:
-        """Return the requirement that admits the releases which suit every dependant and pin."""
-        requirement = Requirement(f"{name}{demand.specifier}")
-        for line in (*map(Requirement, pins), *(one.requirement for one in self._constraints)):
-            if canonicalize_name(line.name) == name:
-                requirement.specifier &= line.specifier
-        return requirement
+        try:
+            return self._selected(*self._with_stand_ins(export))
+        except UnresolvableError:
+            # uv locks for every Python and machine at once, which a user of pip has no need of.
+            if self.installer.is_uv or (self.installer.folder / "uv.lock").exists():
+                raise
+        packages = self._of_lines(self.spec.lines)
+        self._remark = self._remark or "uv cannot lock this project, so this is pip's answer"
+        return packages
 
-    def _assembled(
-        self, found: Iterable[Package | Unaudited], demands: Mapping[str, Demand]
-    ) -> Install:
-        packages, unaudited = [], {one.name: one for one in self.request.unaudited}
-        for one in found:
-            demand = demands.get(one.name, Demand())
-            location = demand.location or one.location
-            if isinstance(one, Unaudited):
-                unaudited[one.name] = one._replace(location=location)
-            elif self.request.no_binary & {one.name, ":all:"}:
-                reason = "--no-binary has it built from source"
-                unaudited[one.name] = Unaudited(one.name, reason, location)
-            elif one.name not in unaudited:
-                packages.append(replace(one, location=location, required_by=(*demand.required_by,)))
-        return Install(tuple(packages), tuple(unaudited.values()))
+    def _of_lines_without_unreachable(self) -> list[Package]:
+        """A repository is not read in any case, so one that cannot be cloned stops nothing."""
+        lines = self.spec.lines
+        linked = [
+            line for line in lines if line.name and re.match(r"(git|hg|svn|bzr)\+", line.place)
+        ]
+        try:
+            return self._of_lines(lines)
+        except FetchError:
+            if not linked:
+                raise
+        packages = self._of_lines([line for line in lines if line not in linked])
+        self._remark = "the requirements from version control could not be resolved"
+        holds = self.spec.interpreter.holds
+        names = {
+            line.name for line in linked if line.requirement and holds(line.requirement.marker)
+        }
+        return [p for p in packages if p.name not in names] + [
+            Package(n, None, "vcs") for n in names
+        ]
 
-    @cached_property
-    def _wanted(self) -> list[Wanted]:
-        """The requirements, with each linked wheel fetched, so that uv is given only files."""
-        collector, wanted = Collector(self.request), []
-        for one in self.request.wanted:  # The list grows where a linked wheel links to others.
-            if one.requirement.url:
-                package = wheels.pinned(one, self._index, self.request.interpreter)
-                assert isinstance(package, Package)
-                one = replace(one, requirement=copy(one.requirement))
-                one.requirement.url = package.wheel.as_uri()
-                known = {each.name for each in self.request.wanted if each.requirement.url}
-                for extra in ("", *one.requirement.extras):
-                    for line in map(
-                        copy, dependencies.requires(package.wheel, self.request, extra)
-                    ):
-                        if line.url and canonicalize_name(line.name) not in known:
-                            line.marker = None
-                            collector.add(Wanted(line, one.location))
-            wanted.append(one)
-        return wanted
+    def _of_lines(self, lines: list[Line]) -> list[Package]:
+        installer = self.installer
+        if installer.is_uv:
+            return self._ask_uv(lines)
+        if not self.spec.interpreter.is_current or installer.settings.is_on("offline"):
+            self._remark = "pip resolves only online and for itself, so this is uv's answer"
+            return self._ask_uv(lines)
+        pinned = {line.name for line in lines if line.is_pin}
+        if all(line.is_pin or (line.option and line.option[0] != "requirement") for line in lines):
+            # If the file leaves no release to choose, uv says the same as pip, many times faster.
+            try:
+                packages = self._ask_uv(lines, "--prerelease=allow")
+                if all(package.name in pinned and package.kind == "wheel" for package in packages):
+                    return packages
+            except UnresolvableError:
+                if self.is_fixed:  # pip would download every file before it said so.
+                    raise
+            except FetchError:
+                pass
+        return self._ask_pip(lines)
 
-    @cached_property
-    def _constraints(self) -> list[Wanted]:
-        """The constraints in the user's files, and those that pip is configured with."""
-        configured = Request(self.request.interpreter)
-        for place in self._index.installer.settings.constraints:
-            TextReader(Collector(configured)).read(place, constraints=True, origin="pip's settings")
-        return [*self.request.constraints, *configured.constraints]
+    def _ask_pip(self, lines: list[Line]) -> list[Package]:
+        pins = self.installer.scratch / "pins.txt"
+        report = self.installer.pip(
+            self._action,
+            *("install", "--dry-run", "--ignore-installed", "--quiet", "--report=-"),
+            *("--no-build-isolation", "--use-feature=fast-deps", *self._groups),
+            f"--src={self.installer.scratch / 'src'}",
+            text="\n".join([*(line.text for line in lines), f"-c {pins.as_uri()}"]),
+        )
+        return self._selected(pylock.of_pip_report(report), Path.cwd())
 
+    def _ask_uv(self, lines: list[Line], *options: str) -> list[Package]:
+        installer = self.installer
+        pins = installer.scratch / "pins.txt"
+        machine, machine_variables = self.spec.interpreter.for_uv()
+        if not installer.is_uv:
+            pip = installer.settings
+            lines = [line for line in lines if not line.option]
+            lines += [Line(f"--{name} {value}") for name in _FOR_UV for value in pip[name]]
+            options += ("--no-sources",)
+            if pip.is_on("pre") or ":all:" in pip["all-releases"]:
+                options = (*{*options, "--prerelease=allow"},)
+            options += tuple(f"--exclude-newer={date}" for date in pip["uploaded-prior-to"][-1:])
+        text = "\n".join([*map(self._for_uv, lines), f"-c {pins.as_uri()}"])
 
-def _names_one_file(wanted: Wanted) -> bool:
-    return bool(wanted.requirement.url) or is_pinned(wanted.requirement)
+        def compile_(variables: dict[str, str]) -> _Lock:
+            output = installer.uv_pip(
+                self._action,
+                *(
+                    "compile",
+                    "-",
+                    "--format=pylock.toml",
+                    "--no-universal",
+                    *machine,
+                    *options,
+                    *self._groups,
+                ),
+                variables=machine_variables | variables,
+                text=text,
+            )
+            return tomllib.loads(output), installer.folder
 
+        return self._selected(*self._with_stand_ins(compile_))
 
-def _with_stated(solved: Wanted, stated: Wanted | None) -> Wanted:
-    """Return a pin of the solution with the link and the hashes that the user gave for it."""
-    if stated is None:
-        return solved
-    return stated if stated.requirement.url else replace(stated, requirement=solved.requirement)
+    def _for_uv(self, line: Line) -> str:
+        """Return a line's text. A local tree is named in the overlay, where it needs no build."""
+        path = local_file(as_url(line.place)) if line.place else None
+        if not path:
+            return line.text
+        if path.is_dir():
+            self._overlay.make_static([path])
+            path = self._overlay.view(path)
+        return line.text.replace(line.place, path.as_uri(), 1)
+
+    def _with_stand_ins(self, resolve: Callable[[dict[str, str]], _Lock]) -> _Lock:
+        """Resolve, and tell uv the metadata of each sdist that it would have to build for it.
+
+        uv has unpacked such an sdist by then, so it is given an empty cache in which to find it.
+        """
+        import tomlkit
+
+        cache, config = self.installer.scratch / "cache", self.installer.scratch / "uv" / "uv.toml"
+        while True:
+            try:
+                return resolve(self._config_variables(config) if config.exists() else {})
+            except NeedsBuildError as error:
+                found = [
+                    e for e in stand_ins.dependency_metadata(cache) if e not in self._stand_ins
+                ]
+                if config.exists() and not found:
+                    message = (
+                        f"{error}\nonly a build would tell what it needs, and an audit runs none"
+                    )
+                    raise FetchError(
+                        message, "install it, and run: tvmbuild audit --env .venv"
+                    ) from None
+                self._stand_ins += [e for i, e in enumerate(found) if e not in found[:i]]
+                config.parent.mkdir(exist_ok=True)
+                entries = {"dependency-metadata": self._stand_ins} if self._stand_ins else {}
+                config.write_text(tomlkit.dumps(self._replaced_config() | entries), "utf-8")
+
+    def _config_variables(self, config: Path) -> dict[str, str]:
+        """Return the variables that have uv read a further file, as that of the whole system."""
+        is_alone = "UV_NO_CONFIG" in os.environ or "UV_CONFIG_FILE" in os.environ
+        is_alone |= not (self.installer.is_uv or self.spec.document)
+        named = {"UV_CONFIG_FILE": str(config), "UV_NO_CONFIG": "0"} if is_alone else {}
+        scratch = self.installer.scratch
+        return named | {
+            "XDG_CONFIG_DIRS": str(scratch),
+            "UV_CACHE_DIR": str(scratch / "cache"),
+            "UV_NO_CACHE": "0",
+        }
+
+    def _replaced_config(self) -> dict[str, Any]:
+        """Return the settings in the file whose place that further file takes."""
+        return documents.read_toml(path) if (path := system_file()) and self.installer.is_uv else {}
+
+    def _as_synced(self, exported: str) -> dict[str, Any]:
+        """Return an exported lock without the wheels that `uv sync` is told not to use."""
+        data, uv = tomllib.loads(exported), self.installer.uv_settings
+        built = set(map(canonicalize_name, uv["no-binary-package"]))
+        for package in data.setdefault("packages", []):
+            if "sdist" in package and (uv.is_on("no-binary") or package["name"] in built):
+                package.pop("wheels", None)
+        return data
+
+    def _selected(self, data: dict[str, Any], folder: Path) -> list[Package]:
+        def locate(path: str) -> Path:
+            # Releases of uv differ in whether a path starts at the project or at its workspace.
+            places = (self._overlay.real(parent / path) for parent in (folder, *folder.parents))
+            return next(filter(Path.exists, places), folder / path)
+
+        stated = {digest for line in self.lines for digest in line.hashes}
+        for package in data.setdefault("packages", []):
+            files = [package.get("sdist", {}), *package.get("wheels", ())]
+            listed = [f for f in files if f"sha256:{f.get('hashes', {}).get('sha256')}" in stated]
+            if listed and "wheels" in package:  # An installer takes only a file that --hash names.
+                package["wheels"] = [wheel for wheel in package["wheels"] if wheel in listed]
+        return pylock.select(data, locate, self.spec.interpreter)
+
+    @property
+    def _groups(self) -> list[str]:
+        spec = self.spec
+        return [f"--group={p.absolute()}:{name}" for p in spec.projects for name in spec.groups]
+
+    @property
+    def _action(self) -> str:
+        given = {line.option[1] for line in self.lines if line.option}
+        configured = [url for url in self.installer.settings["constraint"] if url not in given]
+        files = ", ".join(str(local_file(url) or url) for url in configured)
+        under = f" under the constraints of pip's settings, in {files}" if files else ""
+        return f"resolve the requirements{under}"

@@ -1,164 +1,152 @@
-"""Requirements files in pip's format."""
+"""Split requirements files into lines, so that findings and errors can point at them.
+
+What the lines install is for the installer to say.
+"""
 
 import argparse
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import urljoin
 
-from packaging.utils import canonicalize_name
+from packaging.requirements import InvalidRequirement, Requirement
 
 from tvmbuild import documents, redaction
-from tvmbuild.dists.index.urls import local_file, redacted
-from tvmbuild.dists.requirements import entries
-from tvmbuild.dists.requirements.projects import Collector
-from tvmbuild.dists.requirements.request import Location, Wanted
-from tvmbuild.errors import ConfigError
+from tvmbuild.dists.index.candidates import release_of
+from tvmbuild.dists.index.settings import LOCATIONS
+from tvmbuild.dists.index.urls import as_url, filename_of, local_file
+from tvmbuild.dists.requirements.spec import InstallSpec, Line, Location
+from tvmbuild.errors import ConfigError, InputError
 
 MAX_DEPTH = 50
 MAX_SIZE = 32 << 20
 
-_COMMENT = re.compile(r"(^|\s)#.*")
-_OPTIONS = re.compile(r"(?:^|\s)(?=-)")
-_HASH = re.compile(r"(sha256|sha384|sha512):([0-9a-f]+)")
+_FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes", "no-require-hashes")
+_PLACE = re.compile(
+    r"(?:[\w.-]+\s*(?:\[[^\]]*\])?\s*@\s*(?=\S+[:/]))?(.*?)(?:\[[^\]]*\])?\s*(;.*)?"
+)
+_IS_PLACE = re.compile(r"^\.|[/\\]|\.(whl|zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 
 
 class _Options(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(add_help=False)
         for flags in (
-            *("-r --requirement", "-c --constraint", "-e --editable", "-i --index-url"),
-            *("--extra-index-url", "-f --find-links", "--trusted-host", "--hash", "--no-binary"),
-            *("--only-binary", "--all-releases", "--only-final", "--use-feature"),
+            *("-i --index-url", "--extra-index-url", "-f --find-links", "--trusted-host"),
+            *("--no-binary", "--only-binary", "--all-releases", "--only-final", "--use-feature"),
+            *("-r --requirement", "-c --constraint", "-e --editable", "--hash"),
             *("-C --config-settings", "--global-option", "--install-option"),
         ):
             self.add_argument(*flags.split(), action="append", default=[])
-        for flag in ("--no-index", "--pre", "--prefer-binary", "--require-hashes"):
-            self.add_argument(flag, action="store_true")
+        for flag in _FLAGS:
+            self.add_argument(f"--{flag}", action="append_const", const="true", default=[])
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
 
 
-class TextReader:
-    def __init__(self, collector: Collector) -> None:
-        self._collector, self._request, self._options = collector, collector.request, _Options()
-        self._open: list[str] = []
-        self._done: set[tuple[str, bool]] = set()
+_OPTIONS = _Options()
 
-    def read(self, place: str, *, constraints: bool = False, origin: object = None) -> None:
-        """Add a file, given as a path or a URL, to the request. `origin` is what names it."""
-        place = str(local_file(place) or place)
-        identity = place if "://" in place else os.path.realpath(place)
-        prefix = f"{origin}: " if origin else ""
-        if identity in self._open:
-            raise ConfigError(f"{prefix}{redacted(place)} includes itself")
-        if len(self._open) >= MAX_DEPTH:
-            raise ConfigError(f"{prefix}files include each other more than {MAX_DEPTH} deep")
-        if (identity, constraints) in self._done:
-            return
-        self._done.add((identity, constraints))
-        try:
-            text = self._downloaded(place) if "://" in place else read_limited(Path(place))
-        except ConfigError as error:
-            raise ConfigError(f"{prefix}{error}", error.remedy) from None
-        path = Path(redaction.redacted(redacted(place)))
-        self._request.files.append(path)
-        self._open.append(identity)
-        for number, line in _logical_lines(text):
-            self._line(line, Location(path, number), place, constraints)
-        self._open.pop()
 
-    def _line(self, line: str, location: Location, place: str, constraints: bool) -> None:
-        text, *rest = _OPTIONS.split(line, maxsplit=1)
+def read(
+    path: Path, text: str, spec: InstallSpec, lines: list[Line], parents: tuple[str, ...] = ()
+) -> None:
+    """Add to `lines` those of a file and of the files that it includes."""
+    if (real := os.path.realpath(path)) in parents:
+        raise ConfigError(f"{path} includes itself")
+    if len(parents) >= MAX_DEPTH:
+        raise ConfigError(f"{path}: files include each other more than {MAX_DEPTH} deep")
+    if parents and lines is spec.lines and path in spec.files:
+        return
+    spec.files.append(path)
+    for location, line in _logical_lines(path, text):
+        spelled, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
         try:
             # Backslashes are kept, for the paths in a file that was written on Windows.
-            options = self._options.parse_args(shlex.split("".join(rest).replace("\\", "\\\\")))
+            words = shlex.split("".join(rest).replace("\\", "\\\\"))
+            options = vars(_OPTIONS.parse_args(words))
         except ValueError as error:
-            raise ConfigError(f"{location}: {redacted(str(error))}") from None
-        for name in options.requirement:
-            self.read(_beside(place, name), constraints=constraints, origin=location)
-        for name in options.constraint:
-            self.read(_beside(place, name), constraints=True, origin=location)
-        self._apply(options, location.path.parent)
-        editable = [
-            one if ":" in one or one.startswith(".") else f"{one}/" for one in options.editable
-        ]
-        for spelled in filter(None, (text.strip(), *editable)):
-            requirement = entries.parse(spelled, location, location.path.parent)
-            wanted = Wanted(requirement, location, _hashes(options.hash, location))
-            if not constraints or (requirement.url and not entries.is_wheel_url(requirement.url)):
-                self._collector.add(wanted)
-            elif self._request.holds(requirement.marker, location):
-                requirement.marker = None
-                self._request.constraints.append(wanted)
-
-    def _apply(self, options: argparse.Namespace, folder: Path) -> None:
-        old = self._request.settings
-        links = (folder / link if (folder / link).exists() else link for link in options.find_links)
-        self._request.settings = replace(
-            old,
-            index_url=_as_url(options.index_url[-1]) if options.index_url else old.index_url,
-            extra_index_urls=(*old.extra_index_urls, *map(_as_url, options.extra_index_url)),
-            find_links=(*old.find_links, *map(_as_url, links)),
-            trusted_hosts=(*old.trusted_hosts, *options.trusted_host),
-            no_index=old.no_index or options.no_index,
-            pre=old.pre or options.pre or ":all:" in options.all_releases,
-            prefer_binary=old.prefer_binary
-            or options.prefer_binary
-            or ":all:" in options.only_binary,
-        )
-        names = (name for names in options.no_binary for name in names.split(","))
-        self._request.no_binary.update(map(canonicalize_name, names))
-
-    def _downloaded(self, url: str) -> str:
-        from tvmbuild.dists.index.files import Index
-        from tvmbuild.dists.index.installer import Installer
-
-        with (
-            Index(Installer(self._request.settings)) as index,
-            tempfile.TemporaryDirectory() as folder,
-        ):
-            index.save(url, redacted(url), Path(folder, "file"))
-            return read_limited(Path(folder, "file"))
+            raise ConfigError(f"{location}: {error}") from None
+        hashes, editables = tuple(map(str.lower, options.pop("hash"))), options.pop("editable")
+        if not all(re.fullmatch(r"sha(256|384|512):[0-9a-f]+", digest) for digest in hashes):
+            raise ConfigError(f"{location}: a --hash must look like sha256:HEX")
+        lines += [parse(place, location, path.parent, is_editable=True) for place in editables]
+        if spelled:
+            lines.append(parse(spelled.strip(), location, path.parent, hashes))
+            continue
+        for name, value in ((k.replace("_", "-"), v) for k in options for v in options[k]):
+            if name in ("requirement", "constraint") and (local_file(value) or "://" not in value):
+                other = local_file(value) or Path(os.path.normpath(path.parent / value))
+                into = lines if name == "requirement" else spec.constraints
+                read(other, read_limited(other, location), spec, into, (*parents, real))
+                if name == "requirement":
+                    continue
+                value = other.absolute().as_uri()
+            elif name in LOCATIONS:
+                value = as_url(value, path.parent if (path.parent / value).exists() else Path())
+            written = f"--{name}" if name in _FLAGS else f"--{name} {value}"
+            lines.append(Line(written, location, (name, value)))
 
 
-def read_limited(path: Path) -> str:
+def parse(
+    text: str,
+    location: Location | None,
+    folder: Path = Path(),
+    hashes: tuple[str, ...] = (),
+    *,
+    is_editable: bool = False,
+) -> Line:
+    """Return a requirement's line. A path that is not found is also tried in `folder`."""
+    found = _PLACE.fullmatch(text)
+    place = found[1] if found and (is_editable or _IS_PLACE.search(found[1])) else ""
+    if place and not (":" in place or Path(place).exists()) and (folder / place).exists():
+        text, place = text.replace(place, str(folder / place), 1), str(folder / place)
+    if place and (path := local_file(as_url(place))) and not path.exists():
+        kind = "wheel" if place.endswith(".whl") else "file or folder"
+        raise InputError(f"{location or 'a target'}: there is no {kind} {place}")
+    try:
+        if place and text.startswith(place):
+            release = release_of(filename_of(place))
+            name = release[0] if release else "".join(re.findall(r"[#&]egg=([\w.-]+)", place))
+            requirement = Requirement(name) if name else None
+        else:
+            requirement = Requirement(text)
+    except (InvalidRequirement, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        if odd := next((c for c in text if not c.isascii() or not c.isprintable()), None):
+            cause += f"; it holds the character U+{ord(odd):04X}"
+        shown = redaction.redacted(text)[:200]
+        raise ConfigError(
+            f"{location or 'a target'}: {shown!r} is not a requirement: {cause}",
+            "write == for an exact version" if re.match(r"[\w.-]+\s*=\s*\d", text) else None,
+        ) from None
+    if is_editable:
+        text = f'-e "{text}"' if " " in text else f"-e {text}"
+    written = " ".join([text, *(f"--hash={digest}" for digest in hashes)])
+    return Line(written, location, None, requirement, place, hashes)
+
+
+def read_limited(path: Path, origin: Location | None = None) -> str:
     """Return the text of a file or a pipe, after refusing a device or a file that is too large."""
-    if path.is_char_device() or (path.is_file() and path.stat().st_size > MAX_SIZE):
-        raise ConfigError(f"{path} is not a file of at most {MAX_SIZE >> 20} MiB")
-    return documents.read_text(path)
+    try:
+        if path.is_char_device() or (path.is_file() and path.stat().st_size > MAX_SIZE):
+            raise ConfigError(f"{path} is not a file of at most {MAX_SIZE >> 20} MiB")
+        return documents.read_text(path)
+    except ConfigError as error:
+        raise ConfigError(f"{origin}: {error}" if origin else str(error), error.remedy) from None
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def _logical_lines(path: Path, text: str) -> Iterator[tuple[Location, str]]:
     """Yield each line with its continuations joined, its comment cut and its variables filled."""
     parts: list[str] = []
-    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
-        line = _COMMENT.sub("", line).rstrip()
+    for number, line in enumerate(re.split(r"\r\n?|\n", text.rstrip()), 1):
+        line = re.sub(r"(^|\s)#.*", "", line).rstrip()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if whole := "".join(parts).strip():
-                yield number - len(parts) + 1, redaction.expand_variables(whole)
+                yield Location(path, number - len(parts) + 1), redaction.expand_variables(whole)
             parts = []
-
-
-def _hashes(spelled: list[str], location: Location) -> tuple[tuple[str, str], ...]:
-    matches = [_HASH.fullmatch(one.lower()) for one in spelled]
-    if not all(matches):
-        raise ConfigError(f"{location}: a --hash must look like sha256:HEX")
-    return tuple((found[1], found[2]) for found in matches if found)
-
-
-def _beside(place: str, name: str) -> str:
-    if "://" in place or "://" in name:
-        return urljoin(place, name) if "://" in place else name
-    return os.path.normpath(Path(place).parent / name.replace("\\", "/"))
-
-
-def _as_url(place: str | Path) -> str:
-    return str(place) if "://" in str(place) else Path(place).absolute().as_uri()
+    if parts:
+        raise ConfigError(f"{path} is cut off: its last line ends in a backslash")

@@ -1,0 +1,1 @@
+"""Source trees and source distributions, read without running any of their code."""
