@@ -15,8 +15,6 @@ KEY = "0123456789abcdef"
 OURS = {
     "facts": [f"facts/{KEY * 4}", f"facts/{KEY * 4}.uses"],
     "downloads": [
-        "downloads/a.whl",
-        "downloads/.sha256/a.whl",
         f"downloads/{KEY}/a.tar.gz",
         f"downloads/{KEY * 4}/a.whl",
     ],
@@ -27,6 +25,7 @@ OURS = {
     "work": ["work/linux/0.1.11/tvm/logs/a.log", "work/linux/0.1.11/tilelang/logs/a.log"],
     "ccache": ["ccache/0/a"],
     "wheels": [f"wheels/{KEY * 2}/a.whl"],
+    "copies": [f"copies/{KEY * 4}"],
     "scratch": ["verify/tmpabcd_123/env/a", "from-abcd_123/a", f".{KEY}.partial/a"],
 }
 LOCKS = [f"git/{'a' * 40}.lock", f"toolchains/{KEY}.lock"]

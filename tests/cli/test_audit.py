@@ -215,13 +215,13 @@ def test_a_pipe_or_a_link_is_written_through(run, leaky, tmp_path):
 def test_a_report_that_does_not_fit_leaves_the_old_one(leaky, tmp_path):
     old = tmp_path / "out" / "audit.sarif"
     old.parent.mkdir()
-    old.write_text("old")
+    old.write_text(report := "passed: no findings in 1 artifact\n")
     limited = ["sh", "-c", 'ulimit -f 4 && exec "$@"', "sh", sys.executable, "-m", "tvmbuild"]
     command = [*limited, "audit", leaky, "--no-cache", f"--output=sarif={old}"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert (done.returncode, done.stderr) == (2, f"error: cannot write {old}: File too large\n")
-    assert ([*old.parent.iterdir()], old.read_text()) == ([old], "old")
+    assert ([*old.parent.iterdir()], old.read_text()) == ([old], report)
 
 
 def test_a_reader_that_leaves_early_changes_nothing(leaky, tmp_path):

@@ -14,7 +14,7 @@ from tests.report.readers import rendered
 from tvmbuild.abi.tvm_ffi.advisories import advisories
 from tvmbuild.audit.registry import RULES
 from tvmbuild.diagnose import logs, signatures
-from tvmbuild.report.redaction import redacted
+from tvmbuild.report.publishing import publishable
 
 SITE = "/home/someone/my project/.venv/lib/python3.12/site-packages"
 DELETER = "tvm::ffi::details::SimpleObjAllocator::Handler<tvm::ffi::details::ErrorObjFromStd>::Deleter_(void*, int)"  # noqa: E501
@@ -277,7 +277,7 @@ def test_markdown_holds_no_home_folder_secret_or_markup(diagnose, tmp_path, monk
     ["https://me:p@someone@host/x", "/nfs/users/someone/x.so", r"C:\Users\Dr someone\x.dll"],
 )
 def test_other_forms_of_home_folder_and_password(text):
-    assert "someone" not in redacted(text)
+    assert "someone" not in publishable(text)
 
 
 def test_bad_input_is_refused(diagnose, tmp_path, monkeypatch):

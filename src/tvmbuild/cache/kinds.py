@@ -51,11 +51,6 @@ def _downloads(root: Path) -> Iterator[Path]:
     yield from _matching(folder, storage.PARTIAL)
     # A recipe's archive has a folder named for its URL, and any other file one named for its hash.
     yield from filter(Path.is_dir, _matching(folder, "[0-9a-f]{16}", "[0-9a-f]{64}"))
-    # tvmbuild 0.1 kept the files from an index under their names, each with a receipt.
-    for receipt in [] if folder.is_symlink() else _matching(folder / ".sha256", ".*"):
-        if (file := folder / receipt.name).is_file() and not file.is_symlink():
-            yield file
-        yield receipt
 
 
 def _git(root: Path) -> Iterator[Path]:

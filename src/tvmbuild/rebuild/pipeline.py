@@ -118,9 +118,11 @@ def _build_plan(
         if refused := [built for built in judged if not built.passed]:
             yield refused[0]
             return
-        for built in judged if is_new else ():
+        if not is_new:
+            continue
+        for built in judged:
             yield replace(built, file=publish(built.file, output, progress))
-        if is_new and job.recipe.deploy and plan.target.name != host_target():
+        if job.recipe.deploy and plan.target.name != host_target():
             file = deploy_archive.write_host_requirements(plan, job, wheel, output)
             progress.warn(f"the machine that calls {plan.target.name} needs the wheels in {file}")
 

@@ -45,8 +45,8 @@ def plan(
         ffi, entry, toolchain = lock.tvm_ffi, locked.project, locked.toolchain
         if not locks.is_current(entry, project.recipe, spec, ffi):
             raise ConfigError(f"{LOCK_NAME} is stale: the build's requirements changed", relock)
-        for python in sorted(set(pythons) - (entry.requires.keys() & entry.published_ffi.keys())):
-            raise ConfigError(f"{LOCK_NAME} has nothing for Python {python}", relock)
+        if missing := set(pythons) - (entry.requires.keys() & entry.published_ffi.keys()):
+            raise ConfigError(f"{LOCK_NAME} has nothing for Python {min(missing)}", relock)
     else:
         ffi, toolchain = _release(project, ffi, progress), None
         entry = requirements.remembered(
@@ -107,9 +107,9 @@ def _read_lock(project: Project) -> ProjectLock | None:
 
 def _pythons(project: Project, target: Target, name: str, wanted: Sequence[str]) -> list[str]:
     """Return the `wanted` Pythons, oldest first, or all that suit the project and the target."""
-    for python in sorted(set(wanted).difference(target.python)):
+    if others := set(wanted).difference(target.python):
         raise UsageError(
-            f"the target {name} builds for Python {', '.join(target.python)}, not {python}"
+            f"the target {name} builds for Python {', '.join(target.python)}, not {min(others)}"
         )
     admitted = project.recipe.pythons(wanted or target.python)
     if not admitted or set(wanted).difference(admitted):

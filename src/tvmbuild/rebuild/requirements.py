@@ -102,8 +102,9 @@ def _for_macos(build: Build, target: Target, index: Index) -> RecipeLock:
     python, machine = target.python[-1], f"{target.arch}-apple-darwin"
     tags = [*replace(target, python=(python,)).tags()]
     sdks: Wheels = {}
-    for pin in venvs.resolve(build.sdks, python, machine) if build.sdks else ():
-        sdks |= _locked(str(pin), tags, python, index)
+    if build.sdks:
+        for pin in venvs.resolve(build.sdks, python, machine):
+            sdks |= _locked(str(pin), tags, python, index)
     specs = build.conda_sdks
     return RecipeLock(
         inputs=documents.digest(build),

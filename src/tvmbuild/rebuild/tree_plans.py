@@ -39,7 +39,7 @@ def plan(
         ((name, tree),) = own.items()
         if catalog.recipe(name).trees:
             return _of_tree(catalog, chosen[name], tree, targets, ffi, progress)
-    for name in (name for name in chosen if chosen[name] != name):
+    if name := next((name for name in chosen if chosen[name] != name), ""):
         raise UsageError(
             f"{own[name]} needs the recipe {chosen[name]}, and not the stack's {name}",
             f"build it alone, with no --stack: tvmbuild build {name} --source {name}=PATH",

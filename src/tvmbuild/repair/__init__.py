@@ -90,8 +90,8 @@ def repair(
         result = audit(
             Request([made], dependencies=dependencies, policy=policy or Policy(), cache=False)
         )
-        for failure in result.failures:
-            raise InputError(failure.message, failure.remedy)
+        if result.failures:
+            raise InputError(result.failures[0].message, result.failures[0].remedy)
         if not outcome.changes and result.exit_status():
             return replace(outcome, audit=result)
         if contents is not None:

@@ -70,8 +70,8 @@ def graft(
     if tool == "delocate":
         with zipfile.ZipFile(results[0]) as archive:
             files = {posixpath.basename(member) for member in archive.namelist()}
-        for library in sorted(one for one in wanted if posixpath.basename(one) not in files):
-            raise _not_found(subject.distribution.artifact, library)
+        if absent := [library for library in wanted if posixpath.basename(library) not in files]:
+            raise _not_found(subject.distribution.artifact, min(absent))
     return results[0], f"{tool} {importlib.metadata.version(tool)}"
 
 

@@ -23,10 +23,10 @@ def write(found: Survey, measured: Sequence[Measured], stream: TextIO) -> None:
         **(wheels[0] if len(wheels) == 1 else _together(rows)),
         "recommended": found.pin,
         "installed": found.installed,
-        "set_errors": found.set_errors and [json.brief(one) for one in found.set_errors],
+        "set_errors": found.set_errors and [*map(json.brief, found.set_errors)],
         "failures": [
-            {"target": one.target, "message": one.message, "fix": one.remedy}
-            for one in found.failures
+            {"target": failure.target, "message": failure.message, "fix": failure.remedy}
+            for failure in found.failures
         ],
         "conflict": [row.consumer.name for row in compatibility.conflict(rows) if len(rows) > 1],
         **({"wheels": wheels} if len(wheels) > 1 else {}),

@@ -11,7 +11,7 @@ from tvmbuild.diagnose.crashes import StackFrame, in_site
 from tvmbuild.diagnose.diagnosis import Diagnosis
 from tvmbuild.diagnose.signatures import UNKNOWN
 from tvmbuild.report import json, markdown, text
-from tvmbuild.report.redaction import redacted
+from tvmbuild.report.publishing import publishable
 from tvmbuild.report.text import Line
 
 _FRAMES = 8
@@ -70,7 +70,7 @@ def write_markdown(diagnosis: Diagnosis, stream: TextIO, verbose: bool) -> None:
     """
 
     def section(title: str, lines: Iterable[Line]) -> list[str]:
-        safe = [[(redacted("".join(part for part, _ in line)), "")] for line in lines]
+        safe = [[(publishable("".join(part for part, _ in line)), "")] for line in lines]
         return [f"### {title}", markdown.fence(safe)] if safe else []
 
     versions = [*diagnosis.versions, f"tvmbuild {__version__}"]

@@ -181,12 +181,12 @@ def plan(
     own = {normal(name): path for name, path in (sources or {}).items()}
     possible = catalog.stack_for(stack, target.spec)
     chosen = {FFI_RECIPE, *map(normal, wanted or possible)}
-    for name in sorted(chosen.intersection(stack.order).difference(possible)):
+    if name := min(chosen.intersection(stack.order).difference(possible), default=""):
         raise UsageError(f"{name} is built only for Linux; {target.name} has {', '.join(possible)}")
     for name in sorted(chosen.union(own).difference(stack.order)):
         known = ", ".join(stack.order)
         raise UsageError(f"the stack {stack_name} has no recipe {name!r}; it has {known}")
-    for name in sorted(own.keys() - chosen):
+    if name := min(own.keys() - chosen, default=""):
         raise UsageError(f"--source names {name}, which is not among the recipes to build")
     for checkout in own.values():
         checkouts.require_project(checkout)

@@ -25,14 +25,14 @@ from tvmbuild.dists.wheel.provenance import TestCommand
 from tvmbuild.errors import ConfigError, InputError, UsageError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 from tvmbuild.platforms import markers
+from tvmbuild.rebuild.known_names import KNOWN
 from tvmbuild.rebuild.recipes.schema import Build, Component, Exports, Recipe, Source, WheelSpec
 
 _BUILD_FILE = re.compile(r"CMakeLists\.txt|.*\.cmake|meson\.build|setup\.py|Makefile|.*\.toml")
 _COMPILES_CUDA = re.compile(rb"\.cu\b|\bnvcc\b|\b(?:enable_language|project)\s*\([^)]{0,500}\bCUDA")
-_VERSION_FROM_GIT = {"setuptools-scm", "vcs-versioning", "hatch-vcs", "versioningit"}
 
 
-class Settings(Build, frozen=True):
+class ProjectBuild(Build, frozen=True):
     """`[tool.tvmbuild.build]`: a recipe's `build` table, with what else a project may say."""
 
     seal: bool = True
@@ -44,7 +44,7 @@ class Settings(Build, frozen=True):
 
 class _Ours(msgspec.Struct):
     schema: int = 1
-    build: Settings = Settings()
+    build: ProjectBuild = ProjectBuild()
 
 
 class _Tools(msgspec.Struct):
@@ -162,7 +162,7 @@ def build_requirements(tree: Path, name: str) -> Sequence[str]:
 def git_archival(project: Project) -> str | None:
     """Return a .git_archival.txt for a version that comes from git, whose history is not copied."""
     plugins = {canonicalize_name(Requirement(line).name) for line in project.recipe.build.requires}
-    if not plugins & _VERSION_FROM_GIT or (project.folder / "PKG-INFO").exists():
+    if not plugins & KNOWN.version_from_git or (project.folder / "PKG-INFO").exists():
         return None
     if not shutil.which("git"):
         return None

@@ -184,7 +184,7 @@ class Recipe(Table, frozen=True):
     def __post_init__(self) -> None:
         SpecifierSet(self.requires_python)
         _check_inside(self.patches + self.files)
-        for name in set(self.optional_patches).difference(self.patches):
+        if name := min(set(self.optional_patches).difference(self.patches), default=None):
             raise ValueError(f"`optional-patches` names {name!r}, which is not in `patches`")
 
     def pythons(self, offered: Iterable[str]) -> list[str]:

@@ -23,16 +23,11 @@ from tvmbuild import binary
 from tvmbuild.binary import Binary, Symbol
 from tvmbuild.binary.mangling import owner
 from tvmbuild.dists.distribution import Native
+from tvmbuild.rebuild.known_names import KNOWN
 from tvmbuild.sealing import leaks
 
-_CXX_LIBRARY = ("std", "__gnu_cxx", "__cxxabiv1", "__pstl")
-# libstdc++ knows these by their address: the ids of facets, and its old ABI's empty string.
-_ONE_IN_A_PROCESS = ("2idE", "4_Rep20_S_empty_rep_storageE")
-_IN_FFI = re.compile(r"_Z[A-Z]*(?:h?n?\d+_)*N[rVKRO]*3tvm3ffi")
-_LLVM_ARCHIVE = re.compile(r"lib(?:LLVM|MLIR|clang|lld)[A-Z]")
 
-
-class Settings(msgspec.Struct, frozen=True):
+class LinkSettings(msgspec.Struct, frozen=True):
     compiler: str
     list_runtime: list[str]
     """The command that prints the symbols of the C++ library that are linked statically."""
@@ -54,7 +49,7 @@ def matches(key: str, file_name: str) -> bool:
     return any(fnmatch.fnmatchcase(file_name, spelling) for spelling in spellings)
 
 
-def words_of(arguments: Sequence[str], settings: Settings) -> list[str]:
+def words_of(arguments: Sequence[str], settings: LinkSettings) -> list[str]:
     """Return the linker's arguments, with response files read and the target's folders put in."""
     words = [word for argument in arguments for word in _expanded(argument)]
     for host, target in settings.substitutes.items():
@@ -62,7 +57,7 @@ def words_of(arguments: Sequence[str], settings: Settings) -> list[str]:
     return words
 
 
-def lists_for(file_name: str, settings: Settings) -> list[str]:
+def lists_for(file_name: str, settings: LinkSettings) -> list[str]:
     """Return the keys of the export lists that name this library, and note that they are used."""
     keys = [key for key in settings.lists if matches(key, file_name)]
     with Path(settings.used_lists).open("a") as used:
@@ -70,7 +65,7 @@ def lists_for(file_name: str, settings: Settings) -> list[str]:
     return keys
 
 
-def link(linker: str, arguments: Sequence[str], settings: Settings) -> int:
+def link(linker: str, arguments: Sequence[str], settings: LinkSettings) -> int:
     words = words_of(arguments, settings)
     name = Path(dict(pairwise(words)).get("-o", "")).name
     keys = lists_for(name, settings)
@@ -100,7 +95,7 @@ def link(linker: str, arguments: Sequence[str], settings: Settings) -> int:
         return subprocess.run(lld(_hiding(unwanted, f"{scratch}/hide.o", settings))).returncode
 
 
-def _hiding(names: Iterable[str], path: str, settings: Settings) -> str:
+def _hiding(names: Iterable[str], path: str, settings: LinkSettings) -> str:
     """Write an object that refers to each name as hidden, and return its path."""
     assemble = [settings.compiler, "-c", "-x", "assembler", "-", "-o", path]
     source = "".join(f'.hidden "{name}"\n' for name in sorted(names))
@@ -108,7 +103,7 @@ def _hiding(names: Iterable[str], path: str, settings: Settings) -> str:
     return path
 
 
-def _borrowed_runtime(library: Binary, settings: Settings) -> set[str]:
+def _borrowed_runtime(library: Binary, settings: LinkSettings) -> set[str]:
     """Return the newer libstdc++ functions that another library exports by accident, and supplied.
 
     Some releases of tvm-ffi do. A wheel that took one from there would not load on the others.
@@ -124,7 +119,7 @@ def _without_ffi_run_path(words: Sequence[str]) -> list[str]:
     return joined.split("\0")[1:-1]
 
 
-def unlisted(library: Binary, keys: Sequence[str], settings: Settings) -> set[str]:
+def unlisted(library: Binary, keys: Sequence[str], settings: LinkSettings) -> set[str]:
     patterns = [pattern for key in keys for pattern in settings.lists[key]]
     is_kept = re.compile("|".join(map(fnmatch.translate, patterns)) or "$").match
     return {symbol.name for symbol in library.exports if not is_kept(symbol.name)}
@@ -137,12 +132,13 @@ def not_own(native: Native) -> set[str]:
 
 
 def is_from_a_header(symbol: Symbol) -> bool:
-    if symbol.binding == "global" or symbol.name.endswith(_ONE_IN_A_PROCESS):
+    if symbol.binding == "global" or symbol.name.endswith(KNOWN.one_in_a_process):
         return False
-    return owner(symbol.name) in _CXX_LIBRARY or bool(_IN_FFI.match(symbol.name))
+    is_cxx_library = owner(symbol.name) in KNOWN.cxx_library_namespaces
+    return is_cxx_library or bool(re.match(KNOWN.header_library_pattern, symbol.name))
 
 
-def _foreign_archives(words: Sequence[str], settings: Settings) -> Iterator[str]:
+def _foreign_archives(words: Sequence[str], settings: LinkSettings) -> Iterator[str]:
     """Yield the names of the static archives on the command line that are not the project's."""
     folders = [Path(word[2:]) for word in words if word.startswith("-L")]
     for word in words:
@@ -153,7 +149,7 @@ def _foreign_archives(words: Sequence[str], settings: Settings) -> Iterator[str]
             path = Path(word) if word.endswith(".a") and not word.startswith("-") else None
         if path:
             is_own = any(map(path.resolve().is_relative_to, settings.own_folders))
-            if not is_own or _LLVM_ARCHIVE.match(path.name):
+            if not is_own or re.match(KNOWN.foreign_archive_pattern, path.name):
                 yield path.name
 
 
@@ -169,4 +165,4 @@ def _quoted(word: str) -> str:
 
 if __name__ == "__main__":
     stored = Path(os.environ["TVMBUILD_LINK_SETTINGS"]).read_bytes()
-    sys.exit(link(sys.argv[1], sys.argv[2:], msgspec.json.decode(stored, type=Settings)))
+    sys.exit(link(sys.argv[1], sys.argv[2:], msgspec.json.decode(stored, type=LinkSettings)))

@@ -19,7 +19,7 @@ from tvmbuild import binary
 from tvmbuild.binary import Binary
 from tvmbuild.dists.distribution import Native
 from tvmbuild.rebuild.steps import link_hook
-from tvmbuild.rebuild.steps.link_hook import Settings
+from tvmbuild.rebuild.steps.link_hook import LinkSettings
 
 _EXPORT_OPTIONS = (
     *("-exported_symbol", "-exported_symbols_list"),
@@ -32,7 +32,7 @@ _ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
 _BUILDS_FFI = "/target-site/tvm_ffi/lib"
 
 
-def link(linker: str, arguments: Sequence[str], settings: Settings) -> int:
+def link(linker: str, arguments: Sequence[str], settings: LinkSettings) -> int:
     words = [*_translated(link_hook.words_of(arguments, settings))]
     output = dict(pairwise(words)).get("-o", "")
     if not {"-dylib", "-bundle"}.intersection(words):
@@ -95,4 +95,4 @@ def _too_new(library: Binary) -> list[str]:
 
 if __name__ == "__main__":
     stored = Path(os.environ["TVMBUILD_LINK_SETTINGS"]).read_bytes()
-    sys.exit(link(sys.argv[1], sys.argv[2:], msgspec.json.decode(stored, type=Settings)))
+    sys.exit(link(sys.argv[1], sys.argv[2:], msgspec.json.decode(stored, type=LinkSettings)))

@@ -118,9 +118,11 @@ def _prepare_environment(
         cross_compile.prepare(toolchain, sites, workspace.target_python)
         for wheel in sources.fetch_wheels(job.published_ffi, index):
             unpacking.unpack(wheel, sites[0])
-    for name in job.recipe.build.vendored_ffi if job.is_project else ():
-        vendored_ffi.fill_from_wheel(workspace.source / name, workspace.ffi_site(job) / "tvm_ffi")
-        step.note(f"replaced {name} with the headers of tvm-ffi {job.ffi}")
+    if job.is_project:
+        package = workspace.ffi_site(job) / "tvm_ffi"
+        for name in job.recipe.build.vendored_ffi:
+            vendored_ffi.fill_from_wheel(workspace.source / name, package)
+            step.note(f"replaced {name} with the headers of tvm-ffi {job.ffi}")
     if job.cuda:
         cuda.link_into(workspace.root / "cuda", cuda.install(job.cuda, toolchain))
     for wheel in sources.fetch_wheels(job.sdks, index):

@@ -79,12 +79,12 @@ def linker(job: Job, workspace: Workspace) -> dict[str, str]:
     return {f"bin/{name}": f"#!/bin/sh\n{script}", "link.json": settings}
 
 
-def _link_settings(job: Job, workspace: Workspace) -> link_hook.Settings:
+def _link_settings(job: Job, workspace: Workspace) -> link_hook.LinkSettings:
     host, target = workspace.site_packages, workspace.ffi_site(job)
     tools = workspace.toolchain.tools
     archives = [f"{tools}/old-runtime/lib{name}.a" for name in ("nonshared", "newer")]
     lists = job.recipe.exports if job.wrapped else {}  # Otherwise CMake applies them.
-    return link_hook.Settings(
+    return link_hook.LinkSettings(
         compiler=str(workspace.toolchain.cc),
         list_runtime=[f"{tools}/bin/llvm-nm", "-gj", "--defined-only", *archives],
         lists={key: version_scripts.patterns(each) for key, each in lists.items()},

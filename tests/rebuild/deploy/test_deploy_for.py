@@ -11,8 +11,8 @@ import tarfile
 import pytest
 
 from tests import servers
+from tests.rebuild.deploy.test_deploy_archive import DEPLOYMENT
 from tests.rebuild.stacks import built, tvmbuild, verified
-from tests.rebuild.test_deploy_archive import DEPLOYMENT
 from tests.rebuild.test_trees import declaring, tree_of
 from tests.wheels import make_wheel
 from tvmbuild.cli import main
