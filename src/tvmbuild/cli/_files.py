@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import TextIO
 
 from tvmbuild import documents, storage
 from tvmbuild.errors import UsageError
-from tvmbuild.report.escaping import inert
 
 
 def path(argument: str) -> Path:
@@ -68,11 +66,6 @@ def writing(output: Path) -> Iterator[TextIO]:
             yield stream
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror or error}") from None
-
-
-def progress(step: str) -> None:
-    if sys.stderr.isatty():
-        print(inert(step), file=sys.stderr)
 
 
 def _is_stream(output: Path) -> bool:

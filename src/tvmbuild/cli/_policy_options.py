@@ -3,10 +3,10 @@
 import argparse
 
 from tvmbuild.audit.policy import settings
-from tvmbuild.cli import _files
+from tvmbuild.cli import _files, _options
 
 
-def add(group: "argparse._ActionsContainer") -> None:
+def add(group: _options.Group) -> None:
     group.add_argument(
         "--fail-on",
         choices=("error", "warning"),

@@ -9,11 +9,12 @@ from tvmbuild.errors import UsageError
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stack", help="a tvm-ffi pin and its recipes (default: default)")
-    parser.add_argument("--target", help="the machine to build for (default: this one)")
-    add_recipes(parser)
+    add_target(parser, "the machine to build for (default: this one)")
 
 
-def add_recipes(parser: argparse.ArgumentParser) -> None:
+def add_target(parser: argparse.ArgumentParser, what: str) -> None:
+    """Add --target, and --recipes, whose folders may define targets."""
+    parser.add_argument("--target", metavar="NAME", help=what)
     parser.add_argument(
         "--recipes",
         action="append",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tvmbuild.audit import Failure, Request, Result, Severity, audit
-from tvmbuild.cli import _files, _policy_options, _recipe_options
+from tvmbuild.cli import _files, _options, _policy_options, _recipe_options
 from tvmbuild.errors import TvmbuildError, UsageError
 from tvmbuild.report import recognition, text
 from tvmbuild.report.escaping import inert
@@ -34,21 +34,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="judge an installed environment as one process, with any targets added to it; "
         "or each environment under a container's root folder",
     )
-    parser.add_argument("--target", metavar="NAME", help="add a machine's rules, such as thor's")
-    _recipe_options.add_recipes(parser)
-    parser.add_argument(
-        "--with",
-        dest="dependencies",
-        action="append",
-        default=[],
-        metavar="TARGET",
-        help="a dependency that supplies libraries and is not judged itself (repeatable)",
+    _recipe_options.add_target(parser, "add a machine's rules, such as thor's")
+    _options.add_with(
+        parser,
+        "dependencies",
+        "TARGET",
+        "a dependency that supplies libraries and is not judged itself",
     )
-    parser.add_argument(
-        "--platform",
-        metavar="TAG",
-        help="for requirements: any part of the platform tag to fetch (default: this machine's)",
-    )
+    _options.add_platform(parser)
     parser.add_argument(
         "--python", metavar="X.Y", help="for requirements: the Python version (default: this one)"
     )
@@ -105,7 +98,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
     output = parser.add_argument_group("output")
-    output.add_argument("--format", choices=FORMATS, default="text", help="the format of stdout")
+    _options.add_format(output, FORMATS)
     output.add_argument(
         "--output",
         action="append",
@@ -114,9 +107,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FORMAT=FILE",
         help="also write a report to a file (repeatable)",
     )
-    output.add_argument(
-        "-v", "--verbose", action="store_true", help="list every symbol behind a finding"
-    )
+    _options.add_verbose(output, "symbol behind a finding")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tvmbuild.cli import _compilers, _files
+from tvmbuild.cli import _compilers, _files, _options
 from tvmbuild.compare.survey import Survey, survey
 from tvmbuild.errors import UsageError
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 from tvmbuild.pin_files import Writer
 from tvmbuild.report import compat_json, compat_page, compat_table, text
 from tvmbuild.report.escaping import printable
-from tvmbuild.report.progress import StepLines
-from tvmbuild.running import children
+from tvmbuild.report.progress import SlowSteps, StepLines
 from tvmbuild.verify import pairs
 
 _PINS = Writer("compat", rf"(?:# suits '.*'\n)+{FFI_DISTRIBUTION}[<>=!]\S+\n")
@@ -28,19 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a wheel, a folder of wheels, a library, NAME==VERSION, an environment, a source tree "
         "or an sdist; a tvm-ffi wheel adds its release to the table",
     )
-    parser.add_argument(
-        "--platform",
-        metavar="TAG",
-        help="for NAME==VERSION: any part of the platform tag to fetch (default: this machine's)",
-    )
-    parser.add_argument("--format", choices=("text", "json", "html"), default="text")
+    _options.add_platform(parser)
+    _options.add_format(parser, ("text", "json", "html"))
     parser.add_argument(
         "--constraints",
         type=_files.path,
         metavar="FILE",
         help="add the pin that suits every target to FILE, for `pip install -c FILE`",
     )
-    parser.add_argument("-v", "--verbose", action="store_true", help="give every reason")
+    _options.add_verbose(parser, "reason")
     measuring = parser.add_argument_group("measuring")
     measuring.add_argument(
         "--run",
@@ -55,31 +50,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="a release or a range to run (repeatable; default: each release's last post release)",
     )
-    measuring.add_argument(
-        "--with",
-        dest="requirements",
-        action="append",
-        default=[],
-        metavar="REQUIREMENT",
-        help="install this too, or pin a dependency such as torch (repeatable)",
-    )
-    measuring.add_argument(
-        "--timeout",
-        type=float,
-        default=children.TIMEOUT,
-        metavar="SECONDS",
-        help="the limit for each run (default: %(default)g)",
-    )
+    _options.add_environment_options(measuring)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.measure and (args.ffi or args.requirements):
         raise UsageError("--ffi and --with only apply to --run")
-    if not 0 < args.timeout < float("inf"):
-        raise UsageError("--timeout must be a positive number of seconds")
     ranges = [_range(text) for text in args.ffi]
     _files.check([args.constraints] if args.constraints else [], inputs=args.targets)
-    found = survey(args.targets, args.platform, _files.progress, _compilers.if_available)
+    with SlowSteps() as progress:
+        found = survey(args.targets, args.platform, progress, _compilers.if_available)
     for failure in found.failures:
         text.write_failure(failure, sys.stderr)
     if not found.rows:

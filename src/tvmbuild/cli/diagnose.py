@@ -5,11 +5,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from tvmbuild.cli import _files
+from tvmbuild.cli import _files, _options
 from tvmbuild.diagnose import diagnosis, logs
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.report import diagnosis as reports
 from tvmbuild.report import text
+from tvmbuild.report.progress import SlowSteps
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,27 +26,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the environment that crashed (default: none for a log, and a command's own)",
     )
-    parser.add_argument(
-        "--format",
-        choices=tuple(reports.WRITERS),
-        default="text",
-        help="the format of stdout; markdown is for an upstream issue",
-    )
-    parser.add_argument(
-        "-v", "--verbose", action="store_true", help="list every symbol, frame and library"
-    )
+    _options.add_format(parser, reports.WRITERS, "; markdown is for an upstream issue")
+    _options.add_verbose(parser, "symbol, frame and library")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.program is None:
-        result = diagnosis.of_text(_log(args.log), args.env, _files.progress)
+        with SlowSteps() as progress:
+            result = diagnosis.of_text(_log(args.log), args.env, progress)
     elif args.log is not None or not args.program:
         raise UsageError("give either a LOG, or -- and a command")
     else:
         # Whoever asks for a document must find nothing else on stdout.
         out = sys.stdout if args.format == "text" else sys.stderr
         outputs = out.fileno(), sys.stderr.fileno()
-        result = diagnosis.of_command(args.program, args.env, outputs, _files.progress)
+        with SlowSteps() as progress:
+            result = diagnosis.of_command(args.program, args.env, outputs, progress)
     for failure in result.failures:
         text.write_failure(failure, sys.stderr)
     reports.WRITERS[args.format](result, sys.stdout, args.verbose)

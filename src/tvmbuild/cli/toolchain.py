@@ -7,8 +7,7 @@ from tvmbuild.report.progress import StepLines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", help="the machine to compile for (default: this one)")
-    _recipe_options.add_recipes(parser)
+    _recipe_options.add_target(parser, "the machine to compile for (default: this one)")
 
 
 def run(args: argparse.Namespace) -> int:

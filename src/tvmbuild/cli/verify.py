@@ -6,11 +6,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tvmbuild.cli import _recipe_options
+from tvmbuild.cli import _options, _recipe_options
 from tvmbuild.errors import UsageError
 from tvmbuild.report import scenarios
 from tvmbuild.report.progress import StepLines
-from tvmbuild.running import children
 from tvmbuild.running.children import Outcome
 from tvmbuild.verify import verify
 
@@ -38,14 +37,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="also run opt-in scenarios; `torch` downloads several GB",
     )
     parser.add_argument(
-        "--with",
-        dest="requirements",
-        action="append",
-        default=[],
-        metavar="REQUIREMENT",
-        help="install this too, or pin a dependency (repeatable)",
-    )
-    parser.add_argument(
         "--python", default=sys.executable, help="the interpreter to use (default: this one)"
     )
     parser.add_argument(
@@ -55,15 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the source in which a wheel's own test command runs (default: this folder)",
     )
-    parser.add_argument(
-        "--timeout",
-        type=float,
-        default=children.TIMEOUT,
-        metavar="SECONDS",
-        help="the limit for each scenario (default: %(default)g)",
-    )
-    parser.add_argument(
-        "--target", help="run the scenarios of this machine instead, under QEMU if it is foreign"
+    _options.add_environment_options(parser)
+    _recipe_options.add_target(
+        parser, "run the scenarios of this machine instead, under QEMU if it is foreign"
     )
     parser.add_argument("--ssh", metavar="HOST", help="with --target: run them on this board")
     parser.add_argument(
@@ -74,13 +59,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="with --target: the TVM that compiles the models here (default: dist/THIS-MACHINE)",
     )
-    _recipe_options.add_recipes(parser)
-    parser.add_argument("--format", choices=("text", "json"), default="text")
+    _options.add_format(parser, ("text", "json"))
 
 
 def run(args: argparse.Namespace) -> int:
-    if not 0 < args.timeout < float("inf"):
-        raise UsageError("--timeout must be a positive number of seconds")
     outcomes = []
     with StepLines() as progress:
         for outcome in (_on_target if args.target else _here)(args, progress):
