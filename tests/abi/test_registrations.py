@@ -10,6 +10,7 @@ from tests.auditing import audit
 from tests.compiling import SOURCES
 
 RELEASE = "0.1.11"
+POWER = "powerpc64le-linux-gnu"
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def test_a_name_that_is_registered_twice(registering, ffi, tmp_path, first, seco
     assert [(f.severity, f.evidence) for f in found] == [("error", (first[1],))] * aborts
 
 
-@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize(("optimisation", "size"), [("-O0", 1), ("-O2", 5 << 20)])
 @pytest.mark.parametrize(
     ("start", "aborts", "expected"),
     [
@@ -64,10 +65,11 @@ def test_a_name_that_is_registered_twice(registering, ffi, tmp_path, first, seco
     ],
 )
 def test_names_that_plain_c_registers(
-    compiler, ffi, tmp_path, start, aborts, expected, optimisation
+    compiler, ffi, tmp_path, start, aborts, expected, optimisation, size
 ):
     text = f"""#include <stdlib.h>\n#include <string.h>\n#include <tvm/ffi/c_api.h>
     static const char *const names[] = {{OWN, OWN "2", OWN "3", "demo.add_one", 0}};
+    const char padding[{size}] = {{1}};
     static void add(const char *text) {{
       TVMFFIByteArray name = {{text, strlen(text)}}; TVMFFIObjectHandle function;
       TVMFFIFunctionCreate(0, 0, 0, &function);
@@ -90,3 +92,17 @@ def test_names_that_plain_c_registers(
 
     assert done.returncode == (-6 if aborts else 0), done.stderr
     assert [finding.severity for finding in found] == expected
+
+
+@pytest.mark.parametrize(("second", "expected"), [("demo.add", "warning"), ("other.add", "note")])
+def test_names_in_code_that_has_no_decoder(compiler, tmp_path, second, expected):
+    text = """int TVMFFIFunctionSetGlobal(const char *);
+    __attribute__((constructor)) static void start(void) { TVMFFIFunctionSetGlobal("%s"); }"""
+
+    def wheel(name, registered):
+        source = compiler.snippet(text % registered)
+        return package(tmp_path, name, compiler.library(f"lib{name}.so", source, target=POWER))
+
+    result = audit([wheel("one", "demo.add"), wheel("two", second)], together=True)
+
+    assert [f.severity for f in of_rule(result, "duplicate-registration")] == [expected]

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 from tvmbuild.abi import pybind11_types
 from tvmbuild.abi.tvm_ffi import registrations
 from tvmbuild.abi.tvm_ffi.registrations import Registration, Registrations
-from tvmbuild.binary import strings
+from tvmbuild.binary import search, strings
 from tvmbuild.linking.families.tvm_ffi import TVM_RUNTIME, is_ffi_distribution
 from tvmbuild.linking.graph import LinkGraph
-from tvmbuild.linking.machine_code import MachineCode, is_readable
+from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
 from tvmbuild.linking.packages import Node, Package
 
 Kind = Literal["global function", "type key", "pybind11 type"]
@@ -48,16 +48,17 @@ def find(graph: LinkGraph) -> list[Overlap]:
     ]
     by_key = defaultdict(list)
     for node in libraries:
-        if (internals := node.native.found(pybind11_types.Internals)) and is_readable(node):
+        if internals := node.native.found(pybind11_types.Internals):
             by_key[internals].append(node)
     extensions = [pair for nodes in by_key.values() for pair in _can_meet(graph, nodes)]
     with MachineCode() as code:
-        overlaps = (*_with_tvm_ffi(users_of_ffi, code), *_with_pybind11(extensions, code))
+        overlaps = [_with_tvm_ffi(code, pair) for pair in users_of_ffi]
+        overlaps += _with_pybind11(code, extensions)
     return [overlap for overlap in overlaps if overlap.names or not overlap.is_complete]
 
 
 def _has_tvm(package: Package) -> bool:
-    return any(s.name in TVM_RUNTIME for node in package.loadable for s in node.binary.exports)
+    return any(node.binary.exports.among(TVM_RUNTIME) for node in package.loadable)
 
 
 def _can_meet(graph: LinkGraph, libraries: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
@@ -72,55 +73,85 @@ def _can_meet(graph: LinkGraph, libraries: Sequence[Node]) -> Iterator[tuple[Nod
             yield one, other
 
 
-def _with_tvm_ffi(pairs: Sequence[tuple[Node, Node]], code: MachineCode) -> Iterator[Overlap]:
-    """Yield the names that both libraries of a pair register with tvm-ffi.
+def _with_tvm_ffi(code: MachineCode, pair: tuple[Node, Node]) -> Overlap:
+    """Return the names that both libraries register with tvm-ffi.
 
     Only the smaller library is traced whole. The larger is traced for the names that both hold.
     """
+    if not is_readable(pair[0]):
+        mentioned = sorted(_possible_names(code, pair[0]) & _possible_names(code, pair[1]))
+        names = [Name("global function", text, (None, None)) for text in mentioned]
+        return Overlap(*pair, names, is_complete=False)
+    small, large = sorted(pair, key=_code_size)
+    found = {small: _registrations(code, small, None)}
+    found[large] = _registrations(
+        code, large, sorted(name for _, name in found[small].may_override)
+    )
+    ours, theirs = (found[node].may_override for node in pair)
+    common: list[Registration] = sorted(ours.keys() & theirs.keys())
+    names = [Name(*entry, (ours[entry], theirs[entry])) for entry in common]
+    return Overlap(*pair, names, found[small].is_complete and found[large].is_complete)
 
-    @cache
-    def everything(node: Node) -> Registrations:
-        return registrations.find(code.call_graph(node), lambda _: True)
 
-    @cache
-    def holds(node: Node, text: str) -> bool:
-        return strings.holds(node.binary, code.image(node), text.encode())
+def _registrations(code: MachineCode, library: Node, among: Sequence[str] | None) -> Registrations:
+    """Return what a library registers: everything, or what is `among` some names."""
 
-    for pair in pairs:
-        if not is_readable(pair[0]):
-            yield Overlap(*pair, (), is_complete=False)
-            continue
-        small, large = sorted(pair, key=_code_size)
-        found = {small: everything(small), large: Registrations({}, is_complete=True)}
-        # Names come in a few dotted prefixes, and one search rules out all that share one.
-        wanted = {
-            name
-            for _, name in found[small].may_override
-            if holds(large, "".join(name.partition(".")[:2])) and holds(large, f"{name}\0")
-        }
-        if wanted:
-            found[large] = registrations.find(code.call_graph(large), wanted.__contains__)
-        ours, theirs = (found[node].may_override for node in pair)
-        common: list[Registration] = sorted(ours.keys() & theirs.keys())
-        names = [Name(*entry, (ours[entry], theirs[entry])) for entry in common]
-        yield Overlap(*pair, names, all(one.is_complete for one in found.values()))
+    def trace() -> Registrations:
+        if among is None:
+            return registrations.find(code.call_graph(library), lambda _: True)
+        if wanted := _held(code, library, among):
+            return registrations.find(code.call_graph(library), wanted.__contains__)
+        return Registrations({}, is_complete=True)
+
+    return kept("registrations", [library], among, Registrations, trace)
+
+
+def _held(code: MachineCode, library: Node, names: Sequence[str]) -> set[str]:
+    """Return the names that are among a library's strings."""
+    if not names:
+        return set()
+    image = code.image(library)
+    ranges = strings.data_ranges(library.binary, image)
+    # Names come in a few dotted prefixes, and one search rules out all that share one.
+    prefixes = {name: "".join(name.partition(".")[:2]).encode() for name in names}
+    present = search.present(image, set(prefixes.values()), ranges)
+    literals = {f"{name}\0".encode(): name for name in names if prefixes[name] in present}
+    return {literals[literal] for literal in search.present(image, literals, ranges)}
+
+
+def _possible_names(code: MachineCode, library: Node) -> set[str]:
+    def read() -> set[str]:
+        return registrations.possible_names(library.binary, code.image(library))
+
+    return kept("possible names", [library], (), set[str], read)
 
 
 def _code_size(node: Node) -> int:
     return sum(segment.size for segment in node.binary.segments if segment.executable)
 
 
-def _with_pybind11(pairs: Sequence[tuple[Node, Node]], code: MachineCode) -> Iterator[Overlap]:
+def _with_pybind11(code: MachineCode, pairs: Sequence[tuple[Node, Node]]) -> Iterator[Overlap]:
+    """Yield the types that both extensions of a pair give to pybind11's `class_`."""
+
     @cache
     def mentioned(node: Node) -> set[str]:
-        return pybind11_types.type_names(node.binary, code.image(node))
+        def read() -> set[str]:
+            return pybind11_types.type_names(node.binary, code.image(node))
+
+        return kept("type names", [node], (), set[str], read)
 
     @cache
     def registered(node: Node) -> set[str]:
-        return pybind11_types.registered(code.call_graph(node))
+        def trace() -> set[str]:
+            found = pybind11_types.registered(code.call_graph(node)) if is_readable(node) else None
+            # Code that cannot be followed may register any type that it mentions.
+            return mentioned(node) if found is None else found
+
+        return kept("pybind11 types", [node], (), set[str], trace)
 
     for pair in pairs:
         common = mentioned(pair[0]) & mentioned(pair[1])
         for node in sorted(pair, key=_code_size):
             common = common and common & registered(node)
+        code.release()
         yield Overlap(*pair, [Name("pybind11 type", f"_ZTI{name}") for name in sorted(common)])

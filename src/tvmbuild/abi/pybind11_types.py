@@ -25,7 +25,7 @@ class Internals:
 
 def probe(binary: Binary, image: Image) -> Internals | None:
     """Return the key under which an ELF extension shares pybind11's tables."""
-    if binary.format != "elf" or not any(s.name.startswith("PyInit_") for s in binary.exports):
+    if binary.format != "elf" or not binary.exports.containing("PyInit_"):
         return None
     places = search.find_all(image, _KEY_PREFIX, strings.literal_ranges(binary, image))
     matches = (_KEY.match(image, place) for place in places)
@@ -38,14 +38,17 @@ def type_names(binary: Binary, image: Image) -> set[str]:
     return {name.decode() for start, end in parts for name in _TYPE_NAME.findall(image, start, end)}
 
 
-def registered(library: CallGraph) -> set[str]:
+def registered(library: CallGraph) -> set[str] | None:
     """Return the mangled names of the types that the module's initialiser gives to `class_`.
 
     An extension also holds the `typeid` of each type that it merely takes or returns. Those that
-    it registers are the ones that the callers of `generic_type::initialize` refer to.
+    it registers are the ones that the callers of `generic_type::initialize` refer to. Returns
+    None if the initialiser reaches too much code to read.
     """
     layout = library.layout
     reach = library.reach([*library.initialisers, *_module_slots(library)])
+    if not reach.is_complete:
+        return None
     refusals = {address for address, text in reach.strings.items() if _REFUSAL in text}
     functions = {at for at, uses in reach.functions.items() if refusals & uses.constants}
     callers = reach.callers_of(functions)
@@ -56,14 +59,14 @@ def registered(library: CallGraph) -> set[str]:
 
 
 def _module_slots(library: CallGraph) -> list[int]:
-    """pybind11 3 gives Python the module's body as a slot, where pybind11 2 called it."""
-    layout = library.layout
-    entries = (s.address for s in layout.binary.exports if s.name.startswith("PyInit_"))
+    """Return the module's body, which pybind11 3 gives Python as a slot and pybind11 2 called."""
+    entries = library.module_initialisers
     return [at for entry in entries if (uses := library.uses(entry)) for at in uses.callbacks]
 
 
 def _type_name(layout: Layout, address: int) -> str | None:
-    """A `std::type_info` is a pointer into the vtable of its kind, then one to its name."""
+    """Return the name in the `std::type_info` at an address, if that is what lies there."""
+    # It is a pointer into the vtable of its kind, then one to its name.
     kind, name = layout.pointer(address), layout.pointer(address + 8)
     if not (kind and name and "type_info" in (kind.symbol or "type_info")):
         return None

@@ -11,6 +11,7 @@ from tvmbuild.audit import locating
 from tvmbuild.audit.locating import Failures, Input
 from tvmbuild.audit.registry import RULES
 from tvmbuild.audit.request import Progress, Request
+from tvmbuild.binary.code import dlopen_arguments
 from tvmbuild.dists.distribution import Distribution, Probe
 from tvmbuild.dists.facts_cache import FactsCache
 from tvmbuild.dists.installed.packages import InstalledPackage
@@ -25,7 +26,7 @@ def probes(target: Target | None = None) -> tuple[Probe, ...]:
     """Return what the rules need from a binary's code and data, beyond its facts."""
     wanted = (None, "set", "target") if target and target.gpu else (None, "set")
     own = (rule.imported("probe") for rule in RULES.values() if rule.needs in wanted)
-    return tuple(dict.fromkeys([header_match.probe, *filter(None, own)]))
+    return tuple(dict.fromkeys([header_match.probe, dlopen_arguments.probe, *filter(None, own)]))
 
 
 class Reader:

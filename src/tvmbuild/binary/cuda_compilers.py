@@ -25,7 +25,7 @@ class CudaCompiler:
 def probe(binary: Binary, image: Image) -> CudaCompiler | None:
     if binary.format != "elf" or binary.kind == "object":
         return None
-    name = next((_LIBRARIES[s.name] for s in binary.exports if s.name in _LIBRARIES), None)
+    name = next((name for entry, name in _LIBRARIES.items() if entry in binary.exports), None)
     if not name and (binary.soname or not strings.holds(binary, image, _ASSEMBLER)):
         return None
 

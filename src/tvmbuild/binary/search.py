@@ -1,7 +1,9 @@
 """Search the bytes of a large file in bulk, and in little memory."""
 
 import mmap
-from collections.abc import Collection, Iterable, Iterator
+import struct
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, compress, count
 
 from stringzilla import Str
 
@@ -40,9 +42,33 @@ def find_all(image: Image, needle: bytes, ranges: Iterable[Range]) -> Iterator[i
 
 def present(image: Image, needles: Collection[bytes], ranges: Iterable[Range]) -> set[bytes]:
     """Return the needles that occur within one of the ranges, in one pass."""
-    absent = set(needles)
-    for _, block in blocks(image, ranges, max(map(len, needles), default=0)):
+    if not (absent := set(needles)):
+        return absent
+    for _, block in blocks(image, ranges, max(map(len, needles))):
         find = Str(block).find
         if not (absent := {needle for needle in absent if find(needle) < 0}):
             break
     return set(needles) - absent
+
+
+def find_by_window(block: bytes, needles: Sequence[bytes], start: int, size: int) -> Iterator[int]:
+    """Yield the offsets at which the nth needle starts within the nth window of a block.
+
+    The windows are `size` bytes long, and the first begins at `start`, which may be negative.
+    """
+    if not needles:
+        return
+    find, reach = Str(block).find, size + len(needles[0]) - 1
+    starts = chain([max(start, 0)], range(start + size, len(block), size))
+    firsts = list(map(find, needles, starts, count(start + reach, size)))
+    for index in compress(count(), map((-1).__ne__, firsts)):
+        position = firsts[index]
+        while position >= 0:
+            yield position
+            position = find(needles[index], position + 1, start + index * size + reach)
+
+
+def little_endian(numbers: range, size: int) -> tuple[bytes, ...]:
+    """Return the lowest bytes, up to 8, of each number."""
+    packed = struct.pack(f"<{len(numbers)}q", *numbers)
+    return struct.unpack(f"{size}s{8 - size}x" * len(numbers), packed)

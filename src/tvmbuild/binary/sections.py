@@ -11,7 +11,7 @@ from tvmbuild.binary.span import MAX_SYMBOLS, MalformedError, Span, at_most
 
 _SHT_SYMTAB, _SHT_NOBITS, _SHT_DYNSYM, _SHN_XINDEX = 2, 8, 11, 0xFFFF
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
-_STB_WEAK = 2
+_STB_WEAK, _SHF_EXECINSTR = 2, 4
 
 
 class Section(NamedTuple):
@@ -19,6 +19,8 @@ class Section(NamedTuple):
     type: int
     link: int
     contents: Span
+    address: int
+    is_code: bool
 
 
 def read(binary: Binary, image: Image) -> list[Section]:
@@ -36,8 +38,8 @@ def _read(binary: Binary, span: Span) -> Iterator[Section]:
     start, count, names = span.unpack(order + ("40xQ12xHH" if wide else "32xI12xHH"), 0, what)
     if not start:
         return
-    # sh_name, sh_type, sh_offset, sh_size, sh_link
-    layout = order + ("II16xQQI20x" if wide else "II8xIII12x")
+    # sh_name, sh_type, sh_flags, sh_addr, sh_offset, sh_size, sh_link
+    layout = order + ("IIQQQQI20x" if wide else "IIIIIII12x")
     # What does not fit the ELF header is kept in the first section header.
     *_, large_count, large_names = span.unpack(layout, start, what)
     count = at_most(MAX_SYMBOLS, count or large_count, "sections")
@@ -45,11 +47,12 @@ def _read(binary: Binary, span: Span) -> Iterator[Section]:
     rows = list(span.table(layout, start, count, what))
     if names >= count:
         return
-    strings = span.within(rows[names][2], rows[names][3], what).strings(row[0] for row in rows)
-    for name, (_, kind, offset, size, link) in zip(strings, rows, strict=True):
+    strings = span.within(rows[names][4], rows[names][5], what).strings(row[0] for row in rows)
+    for name, (_, kind, flags, address, offset, size, link) in zip(strings, rows, strict=True):
         if kind in (0, _SHT_NOBITS):
             offset = size = 0
-        yield Section(name, kind, link, span.within(offset, size, "a section"))
+        contents = span.within(offset, size, "a section")
+        yield Section(name, kind, link, contents, address, bool(flags & _SHF_EXECINSTR))
 
 
 def definitions(

@@ -17,6 +17,11 @@ def text_ranges(binary: Binary, image: Image) -> list[Range]:
     return _sections(binary, image, (*_LITERALS, ".data", ".dynstr"))
 
 
+def data_ranges(binary: Binary, image: Image) -> list[Range]:
+    """Return the parts of a file that hold constants and variables."""
+    return _sections(binary, image, (*_LITERALS, ".data"))
+
+
 def literal_ranges(binary: Binary, image: Image) -> list[Range]:
     """Return the parts of a file that can hold a string literal."""
     return _sections(binary, image, _LITERALS)

@@ -1,9 +1,10 @@
 """The calls of dlopen that using a package can make: which library, in which mode, and when."""
 
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple
+from functools import cache, partial
+from typing import Literal, NamedTuple, Protocol
 
 from tvmbuild.linking import native_loads
 from tvmbuild.linking.packages import Node, Package
@@ -33,8 +34,14 @@ class DlopenCall(NamedTuple):
     """The library whose machine code makes the call, if it is there."""
 
 
-Required = Callable[[Package], list[Package]]
-Installers = Callable[[Iterable[str]], list[Package]]
+class Neighbours(Protocol):
+    """What the link graph knows of the packages around one."""
+
+    def required(self, package: Package) -> list[Package]: ...
+
+    def installers(self, modules: Iterable[str]) -> list[Package]: ...
+
+    def can_collide(self, package: Package) -> bool: ...
 
 
 def from_python(load: Load, library: Node) -> DlopenCall:
@@ -47,28 +54,26 @@ def from_python(load: Load, library: Node) -> DlopenCall:
     return DlopenCall(library, mode, when, load, doubt)
 
 
-def dlopen_calls_of(
-    package: Package, required: Required, installers: Installers
-) -> list[DlopenCall]:
-    """Return what a package can open, in order. The two functions find the packages around it."""
+def dlopen_calls_of(package: Package, neighbours: Neighbours) -> list[DlopenCall]:
+    """Return what a package can open, in order."""
     libraries = package.libraries
     if package.distribution.loose:
         return [DlopenCall(node, Mode(is_global=True), "import") for node in libraries]
-    found = list(_in_python(package, required, installers))
+    found = list(_in_python(package, neighbours))
     # CPython passes neither RTLD_GLOBAL nor RTLD_LOCAL, and dyld's default is global.
     found += [
         DlopenCall(node, Mode(is_global=node.binary.format == "macho"), "extension")
         for node in libraries
         if node.is_extension
     ]
-    reached = {one.library for one in found}
+    reached = {call.library for call in found}
     needed = {posixpath.basename(name) for node in libraries for name in node.binary.needed}
     unexplained = {
         node: DlopenCall(node, Mode(), "unseen")
         for node in libraries
         if node not in reached and needed.isdisjoint((posixpath.basename(node.name), node.file))
     }
-    found += (*_in_machine_code(package, unexplained), *unexplained.values())
+    found += (*_in_machine_code(package, unexplained, neighbours), *unexplained.values())
     found += [
         DlopenCall(node, Mode(), "unseen", doubt="it carries DF_1_GLOBAL, which some loaders obey")
         for node in libraries
@@ -77,9 +82,8 @@ def dlopen_calls_of(
     return found if package.seen_global is None else _as_seen(package, found)
 
 
-def _in_python(
-    package: Package, required: Required, installers: Installers
-) -> Iterator[DlopenCall]:
+def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]:
+    """Yield each distinct call that the package's Python source makes."""
     own: dict[str, list[Node]] = {}
     for node in package.libraries:
         own.setdefault(node.member, []).append(node)
@@ -87,24 +91,35 @@ def _in_python(
     for load in package.loads:
         nodes = [node for member in load.libraries for node in own.get(member, ())]
         nodes += [
-            n for other in installers(load.imports) for n in other.libraries if n.is_extension
+            n
+            for other in neighbours.installers(load.imports)
+            for n in other.libraries
+            if n.is_extension
         ]
         if patterns := [name for name in load.names if name != "*"]:
-            around = dict.fromkeys(required(package) + installers(load.after))
+            around = dict.fromkeys(neighbours.required(package) + neighbours.installers(load.after))
             foreign = (node for other in around for node in other.libraries)
             nodes += [n for n in foreign if any(fnmatchcase(n.file, name) for name in patterns)]
         elif not (nodes or load.certain or load.when == "later"):
             # A path of which nothing is known may come from a package that it has imported.
-            nodes = [node for other in installers(load.after) for node in other.libraries]
-        for one in (from_python(load, node) for node in nodes):
-            if (key := (*one[:3], bool(one.doubt))) not in made:
+            nodes = [
+                node for other in neighbours.installers(load.after) for node in other.libraries
+            ]
+        for node in nodes:
+            call = from_python(load, node)
+            if (key := (node, call.mode, call.when, bool(call.doubt))) not in made:
                 made.add(key)
-                yield one
+                yield call
 
 
-def _in_machine_code(package: Package, unexplained: Collection[Node]) -> Iterable[DlopenCall]:
+def _in_machine_code(
+    package: Package, unexplained: Collection[Node], neighbours: Neighbours
+) -> Iterable[DlopenCall]:
+    """Return the global loads that the package's own libraries make, or may make."""
+    foreign = [node for other in neighbours.required(package) for node in other.libraries]
     found: dict[tuple[Node, bool], DlopenCall] = {}
-    for opener, library, is_sure in native_loads.find(package, unexplained):
+    can_collide = cache(partial(neighbours.can_collide, package))
+    for opener, library, is_sure in native_loads.find(package, unexplained, foreign, can_collide):
         doubt = "" if is_sure else f"{opener.member} calls dlopen with arguments that it computes"
         when: When = "later" if is_sure else "unseen"
         found.setdefault(
@@ -117,10 +132,10 @@ def _as_seen(package: Package, foreseen: Sequence[DlopenCall]) -> list[DlopenCal
     """Return the calls with the scopes that a real run gave them."""
     seen = package.seen_global or ()
     found = [
-        one._replace(mode=one.mode._replace(is_global=one.library.member in seen), doubt="")
-        for one in foreseen
-        if one.when != "unseen" or one.library.member not in seen
+        call._replace(mode=call.mode._replace(is_global=call.library.member in seen), doubt="")
+        for call in foreseen
+        if call.when != "unseen" or call.library.member not in seen
     ]
-    named = {one.library for one in found}
+    named = {call.library for call in found}
     unforeseen = (n for n in package.libraries if n.member in seen and n not in named)
     return found + [DlopenCall(node, Mode(is_global=True), "import") for node in unforeseen]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from tvmbuild.binary import Symbol
-from tvmbuild.linking import search_path
+from tvmbuild.linking import contested_names, search_path
 from tvmbuild.linking.dlopen_calls import DlopenCall, dlopen_calls_of
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
 from tvmbuild.linking.packages import Machine, Node, Package, is_from_origin
@@ -130,8 +130,17 @@ class LinkGraph:
     def dlopen_calls(self, package: Package) -> list[DlopenCall]:
         """Return the calls of dlopen that using a package can make, in order."""
         if package not in self._dlopen_calls:
-            self._dlopen_calls[package] = dlopen_calls_of(package, self.required, self.installers)
+            self._dlopen_calls[package] = dlopen_calls_of(package, self)
         return self._dlopen_calls[package]
+
+    @cached_property
+    def contested_names(self) -> set[str]:
+        """The names that several packages define, and whose copies can harm each other."""
+        return contested_names.find(self.packages, self.stand_ins)
+
+    def can_collide(self, package: Package) -> bool:
+        """Return whether a package defines a contested name."""
+        return any(node.exports.among(self.contested_names) for node in package.libraries)
 
     def prerequisites(self, package: Package) -> list[Package]:
         """Return the packages that must be imported before this one, for libraries or symbols."""

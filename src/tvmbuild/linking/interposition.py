@@ -1,31 +1,24 @@
 """Whether it matters that one package's definition takes the place of another's."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from tvmbuild.binary import Symbol, bodies
+from tvmbuild.binary import Symbol
 from tvmbuild.binary.code import comparison, shared_state
-from tvmbuild.binary.code.shared_state import SharedState
-from tvmbuild.binary.mangling import owner
-from tvmbuild.linking.families import runtimes
-from tvmbuild.linking.families.llvm import FEW, is_llvm
+from tvmbuild.binary.code.comparison import Comparison, Verdict
+from tvmbuild.binary.code.shared_state import SharedState, Sharing
+from tvmbuild.linking.families import collisions
 from tvmbuild.linking.loader import Binding
-from tvmbuild.linking.machine_code import MachineCode, is_readable
+from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
 from tvmbuild.linking.packages import Node
 
-# What every toolchain emits: section bounds, the allocation operators and exception helpers. A
-# type's name is the same text in every copy, and an entry point is looked up by its library.
-_HARMLESS = re.compile(
-    r"(?:_init|_fini|_end|_edata|_etext|__end__|_*bss_(?:start|end)_*|__data_start|__dso_handle"
-    r"|__(?:cxa|clang)_call_terminate|__gnu_lto_\w+|_mh_\w+_header)$"
-    r"|DW\.ref\.|_ZTS|_Z(?:nw|na|dl|da)|PyInit_|__pyx_module_is_main_|__tvm_ffi_|__TVM"
-)
+matters = collisions.matters
 _DESTRUCTOR = re.compile(r"D[012]Ev$")
-_FFI_STATIC = re.compile(r"_Z(?:GV)?ZNK?3tvm3ffi")
-_POINTER_SIZE = 8
-_STANDARD = {"std", "__gnu_cxx", "__cxxabiv1", "__pstl"}
+_SMALLEST_API = 50
+"""Two libraries that have fewer versioned symbols are not taken for releases of one."""
 
 
 @dataclass
@@ -36,6 +29,8 @@ class Evidence:
     """The two definitions differ in size or in contents."""
     other_results: set[Binding] = field(default_factory=set)
     """They return or hold different things, so it is not just the compilers that differ."""
+    undecided: set[Binding] = field(default_factory=set)
+    """The comparison of the two could not be taken to its end."""
     states: dict[tuple[Node, Node], SharedState] = field(default_factory=dict)
     """By user and winner, the state that the initialisers of both set up."""
 
@@ -49,41 +44,93 @@ def compare(groups: Iterable[tuple[Sequence[Binding], bool]]) -> Evidence:
     """Read the definitions that trade places, and return what the rules need to know of them.
 
     Each group has the bindings from one library to one other, and whether the one links the other.
+    Reading code is slow, so each step leaves out the groups that an earlier one has settled.
     """
-    found = Evidence()
+    found, unsettled = Evidence(), []
+    for bindings, linked in groups:
+        found.differing.update(filter(sizes_differ, bindings))
+        rest = [] if linked else _to_be_read(bindings)
+        if rest and not any(map(found.is_in_source, rest)):
+            unsettled.append(rest)
+    by_libraries = defaultdict(set)
+    for binding in (binding for bindings in unsettled for binding in bindings):
+        by_libraries[binding.meant.library, binding.bound.library].add(binding)
     with MachineCode() as code:
-        for bindings, linked in groups:
-            found.differing.update(filter(sizes_differ, bindings))
-            # Reading a library again is slow, and is spared where its symbols have settled it.
-            of_llvm = {b for b in bindings if is_llvm(b.meant.symbol.name)}
-            rest = [b for b in bindings if b not in of_llvm and not is_replaced(b)]
-            if linked or len(of_llvm) > FEW or any(map(found.is_in_source, rest)):
+        for (meant, bound), traded in by_libraries.items():
+            pairs = sorted({(b.meant.symbol, b.bound.symbol) for b in traded}, key=repr)
+            work_out = partial(_verdicts, code, meant, bound, pairs)
+            verdicts = kept("verdicts", (meant, bound), pairs, list[Verdict], work_out)
+            _record(found, traded, dict(zip(pairs, verdicts, strict=True)))
+        for bindings in unsettled:
+            pair = bindings[0].user, bindings[0].bound.library
+            if pair in found.states or any(map(found.is_in_source, bindings)):
                 continue
-            found.differing.update(b for b in rest if b in found.differing or not _alike(code, b))
-            found.other_results.update(
-                b for b in rest if b in found.differing and _results_differ(code, b)
-            )
-            pair = user, winner = bindings[0].user, bindings[0].bound.library
-            if rest and all(map(is_readable, pair)) and not any(map(found.is_in_source, rest)):
-                names = {b.meant.symbol.name for b in rest if not _is_meant_for_all(b.meant.symbol)}
-                if state := shared_state.find(
-                    code.call_graph(user), code.call_graph(winner), names
-                ):
-                    found.states.setdefault((user, winner), state)
+            if state := _shared_state(code, bindings):
+                found.states[pair] = state
     return found
 
 
-def _is_meant_for_all(symbol: Symbol) -> bool:
-    """Return whether a variable is meant to have one value in the process, whoever sets it.
+def _to_be_read(bindings: Sequence[Binding]) -> list[Binding]:
+    """Return the bindings of a group that only their code can settle."""
+    owners = [collisions.exclusive_owner(binding.meant.symbol.name) for binding in bindings]
+    counts = Counter(owners)
+    if any(counts[key] > library.few for key, library in collisions.exclusive_libraries().items()):
+        return []
+    return [b for b, owner in zip(bindings, owners, strict=True) if not (owner or is_replaced(b))]
 
-    That holds for the C++ runtime's exception state. It also holds for the indexes and pointers
-    that tvm-ffi's inline functions get from the one libtvm_ffi, and keep in a static variable.
-    """
-    is_cached_lookup = _FFI_STATIC.match(symbol.name) and 0 < symbol.size <= _POINTER_SIZE
-    return bool(is_cached_lookup) or symbol.name.startswith("__cxa_")
+
+def _verdicts(
+    code: MachineCode, meant: Node, bound: Node, pairs: Sequence[tuple[Symbol, Symbol]]
+) -> list[Verdict]:
+    """Return how each pair of definitions compares. Those with no size cannot be compared."""
+    if not any(symbol.size and twin.size for symbol, twin in pairs):
+        return ["alike"] * len(pairs)
+    verdict: Callable[[Symbol, Symbol], Verdict]
+    if is_readable(meant) and is_readable(bound):
+        verdict = Comparison(code.layout(meant), code.layout(bound)).verdict
+    else:
+        files = (meant.binary, code.image(meant)), (bound.binary, code.image(bound))
+        verdict = partial(comparison.verdict_by_bytes, *files)
+    found = [
+        verdict(symbol, twin) if symbol.size and twin.size else "alike" for symbol, twin in pairs
+    ]
+    code.release()
+    return found
+
+
+def _record(
+    evidence: Evidence, bindings: Iterable[Binding], verdicts: dict[tuple[Symbol, Symbol], Verdict]
+) -> None:
+    for binding in bindings:
+        verdict = verdicts[binding.meant.symbol, binding.bound.symbol]
+        if verdict == "unknown":
+            evidence.undecided.add(binding)
+        elif verdict != "alike":
+            evidence.differing.add(binding)
+        if verdict == "other results":
+            evidence.other_results.add(binding)
+
+
+def _shared_state(code: MachineCode, bindings: Sequence[Binding]) -> SharedState | None:
+    """Return the state that two libraries come to share through the bindings between them."""
+    user, winner = bindings[0].user, bindings[0].bound.library
+    symbols = [b.meant.symbol for b in bindings if not collisions.is_process_wide(b.meant.symbol)]
+    if not (is_readable(user) and is_readable(winner)):
+        # Inline code is the same in most copies, and its static variables have guards.
+        strong = {symbol.name for symbol in symbols if symbol.binding == "global"}
+        return SharedState(Sharing.NOT_DECODED, strong) if strong else None
+    names = sorted({symbol.name for symbol in symbols})
+
+    def trace() -> list[SharedState]:
+        state = shared_state.find(code.call_graph(user), code.call_graph(winner), names)
+        code.release()
+        return [state] if state else []
+
+    return next(iter(kept("state", (user, winner), names, list[SharedState], trace)), None)
 
 
 def sizes_differ(binding: Binding) -> bool:
+    """Return whether both definitions have a size, and the two differ."""
     meant, bound = binding.meant.symbol, binding.bound.symbol
     return bool(meant.size and bound.size and meant.size != bound.size)
 
@@ -101,9 +148,10 @@ def is_replaced(binding: Binding) -> bool:
 
 @lru_cache(maxsize=8)
 def _are_releases_of_one_library(one: Node, other: Node) -> bool:
+    if len({re.split(r"[-.]", node.file)[0] for node in (one, other)}) > 1:
+        return False
     apis = [{(s.name, s.version) for s in n.binary.exports if s.version} for n in (one, other)]
-    stems = {re.split(r"[-.]", node.file)[0] for node in (one, other)}
-    return len(stems) == 1 and len(apis[0] & apis[1]) >= 0.9 * min(map(len, apis)) > FEW
+    return len(apis[0] & apis[1]) >= 0.9 * min(map(len, apis)) > _SMALLEST_API
 
 
 def is_out_of_line(binding: Binding) -> bool:
@@ -117,53 +165,24 @@ def is_out_of_line(binding: Binding) -> bool:
     return symbol.binding == "global" or not is_cxx
 
 
-def matters(name: str) -> bool:
-    """Return whether a reference that binds to another library's copy of a name can do harm.
-
-    The standard library's inline code keeps its ABI, so its copies trade places safely.
-    """
-    return not _HARMLESS.match(name) and (
-        owner(name) not in _STANDARD or name in runtimes.cxx_signs()
-    )
-
-
-def _alike(code: MachineCode, binding: Binding) -> bool:
-    _, (ours, meant), (theirs, bound) = binding
-    if not (meant.size and bound.size):
-        return True
-    if is_readable(ours) and is_readable(theirs):
-        layouts = code.call_graph(ours).layout, code.call_graph(theirs).layout
-        return comparison.are_alike(layouts[0], meant, layouts[1], bound)
-    one, other = (bodies.body(n.binary, code.image(n), symbol) for n, symbol in binding[1:])
-    return bodies.alike(ours.binary.arch, meant, one, other)
-
-
-def _results_differ(code: MachineCode, binding: Binding) -> bool:
-    _, (ours, meant), (theirs, bound) = binding
-    if not (meant.type == bound.type and is_readable(ours) and is_readable(theirs)):
-        return False
-    layouts = code.call_graph(ours).layout, code.call_graph(theirs).layout
-    if meant.type == "data":
-        # Compilers lay out vtables and typeinfo in their own ways.
-        is_variable = not meant.name.startswith("_ZT")
-        return is_variable and comparison.values_differ(layouts[0], meant, layouts[1], bound)
-    return comparison.results_differ(layouts[0], meant, layouts[1], bound)
-
-
 def is_interchangeable(code: MachineCode, binding: Binding) -> bool:
     """Return whether two functions are the same code, with no private variable and no identity."""
-    _, (ours, meant), (theirs, _) = binding
-    if meant.type != "function" or sizes_differ(binding) or not is_readable(ours):
+    _, (ours, meant), (theirs, bound) = binding
+    are_readable = is_readable(ours) and is_readable(theirs)
+    if meant.type != "function" or sizes_differ(binding) or not are_readable:
         return False
-    graph = code.call_graph(ours)
-    # Code may compare the address, as of a tag that stands for a type, but never a destructor's.
-    if meant.name in graph.layout.addressed and not _DESTRUCTOR.search(meant.name):
-        return False
-    uses, variables = graph.uses(meant.address), _variables(ours)
-    places = (at for at in (uses.data if uses else ()) if not graph.layout.pointer(at))
-    return is_readable(theirs) and variables.issuperset(places) and _alike(code, binding)
 
+    def work_out() -> bool:
+        layout = code.layout(ours)
+        # Code may compare the address, as of a tag that stands for a type, but not a destructor's.
+        if not _DESTRUCTOR.search(meant.name) and layout.is_address_taken(meant.name):
+            return False
+        if (uses := code.call_graph(ours).uses(meant.address)) is None:
+            return False
+        if not layout.exported_variables.issuperset(
+            at for at in uses.data if not layout.pointer(at)
+        ):
+            return False
+        return Comparison(layout, code.layout(theirs)).are_alike(meant, bound) is True
 
-@lru_cache(maxsize=8)
-def _variables(library: Node) -> frozenset[int]:
-    return frozenset(s.address for s in library.binary.exports if s.type != "function")
+    return kept("interchangeable", (ours, theirs), (meant, bound), bool, work_out)

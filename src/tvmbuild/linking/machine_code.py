@@ -1,12 +1,16 @@
 """The machine code of a run's libraries, each opened when it is first asked for."""
 
+import hashlib
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import TypeVar
 
-from tvmbuild.binary import Image
-from tvmbuild.binary.code import layout
+from tvmbuild.binary import Image, search
 from tvmbuild.binary.code.call_graph import CallGraph
-from tvmbuild.dists import contents
+from tvmbuild.binary.code.layout import Layout, is_supported
 from tvmbuild.linking.packages import Node
+
+_T = TypeVar("_T")
 
 
 class MachineCode(ExitStack):
@@ -18,18 +22,40 @@ class MachineCode(ExitStack):
         self._call_graphs: dict[Node, CallGraph] = {}
 
     def image(self, node: Node) -> Image:
+        """Return the bytes of a library's file."""
         if node not in self._images:
-            opened = contents.image(node.package.distribution, node.member)
+            opened = node.package.distribution.contents.image(node.member)
             self._images[node] = self.enter_context(opened)
         return self._images[node]
 
     def call_graph(self, node: Node) -> CallGraph:
         """Return the call graph of a library that `is_readable`."""
         if node not in self._call_graphs:
-            self._call_graphs[node] = CallGraph(layout.Layout(node.binary, self.image(node)))
+            self._call_graphs[node] = CallGraph(Layout(node.binary, self.image(node)))
         return self._call_graphs[node]
+
+    def layout(self, node: Node) -> Layout:
+        """Return the layout of a library that `is_readable`."""
+        return self.call_graph(node).layout
+
+    def release(self) -> None:
+        """Hand back the mapped pages that have been read, so that they cost no memory."""
+        for image in self._images.values():
+            search.release(image, 0, len(image))
 
 
 def is_readable(node: Node) -> bool:
     """Return whether a library's code is at hand, and is ELF for x86-64 or aarch64."""
-    return layout.is_supported(node.binary) and bool(node.binary.segments)
+    return is_supported(node.binary) and bool(node.binary.segments)
+
+
+def kept(
+    question: str, libraries: Sequence[Node], about: object, shape: type[_T], read: Callable[[], _T]
+) -> _T:
+    """Return the answer to a question about some libraries, calling `read` unless it is known.
+
+    The first library's package keeps the answer. `about` is all else that the answer depends on.
+    """
+    files = [(n.package.distribution.details.identity, n.member, n.binary.arch) for n in libraries]
+    digest = hashlib.sha256(ascii((files, about)).encode()).hexdigest()
+    return libraries[0].package.distribution.details.get((question, digest), shape, read)

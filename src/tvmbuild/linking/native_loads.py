@@ -1,17 +1,14 @@
-"""The libraries of a package that its own native code may open globally."""
+"""The libraries that a package's own native code may open globally."""
 
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tvmbuild.binary import strings
+from tvmbuild.binary import Binary, Image
 from tvmbuild.binary.code import dlopen_arguments
-from tvmbuild.linking.machine_code import MachineCode, is_readable
+from tvmbuild.binary.code.dlopen_arguments import DlopenArguments, Dlopens
+from tvmbuild.linking.machine_code import kept
 from tvmbuild.linking.packages import Node, Package
-
-_MAX_TRACED = 1 << 20
-"""The calls of a larger library are not read. It may open whatever its strings name."""
-_MAX_SEARCHED = 32 << 20
 
 
 class NativeLoad(NamedTuple):
@@ -20,53 +17,96 @@ class NativeLoad(NamedTuple):
     is_sure: bool
 
 
-def find(package: Package, unexplained: Collection[Node]) -> Iterator[NativeLoad]:
-    """Yield the loads. `unexplained` are the libraries that nothing else is seen to load."""
+def find(
+    package: Package,
+    unexplained: Collection[Node],
+    foreign: Sequence[Node],
+    can_collide: Callable[[], bool],
+) -> Iterator[NativeLoad]:
+    """Yield the global loads that a package's libraries make, or may make.
+
+    `unexplained` are its libraries that nothing else is seen to load, and `foreign` are those of
+    the packages that it requires. Unless the package `can_collide`, having names in common with
+    another, a load matters only if it is sure, and so names its library.
+    """
     for opener in package.libraries:
         # A library that lies in an archive is no member.
-        member = package.distribution.members.get(opener.member)
-        if member and any(_imports(opener, name) for name in dlopen_arguments.OPENERS):
-            others = [n for n in package.libraries if n.machine == opener.machine]
-            others.remove(opener)
-            loose = [node for node in others if node in unexplained]
-            with MachineCode() as code:
-                if member.size <= _MAX_TRACED and is_readable(opener):
-                    yield from _traced(code, opener, others, loose)
-                elif member.size <= _MAX_SEARCHED:
-                    yield from (NativeLoad(opener, n, False) for n in _named(code, opener, loose))
+        is_member = opener.member in package.distribution.members
+        if not (is_member and dlopen_arguments.imports_dlopen(opener.binary)):
+            continue
+        others, around = _companions(opener, package.libraries), _companions(opener, foreign)
+        dlopens = opener.native.found(Dlopens) or _read(opener, dlopen_arguments.probe)
+        if dlopens.calls is None and (
+            _named(opener, dlopens.file_names, [*others, *around]) or can_collide()
+        ):
+            dlopens = _read(opener, dlopen_arguments.find)
+        for call in dlopens.calls or ():
+            if call.is_global is False:
+                continue
+            if call.path is None:
+                yield from _by_computed_path(opener, call, dlopens, others, unexplained)
+            elif call.path:
+                yield from _by_literal_path(opener, call, dlopens, others, around)
 
 
-def _traced(
-    code: MachineCode, opener: Node, others: list[Node], unexplained: list[Node]
+def _companions(opener: Node, libraries: Sequence[Node]) -> list[Node]:
+    """Return the other libraries that can be in one process with the opener."""
+    return [node for node in libraries if node.machine == opener.machine and node is not opener]
+
+
+def _read(opener: Node, reader: Callable[[Binary, Image], Dlopens | None]) -> Dlopens:
+    def read() -> Dlopens:
+        with opener.package.distribution.contents.image(opener.member) as image:
+            return reader(opener.binary, image) or Dlopens(())
+
+    return kept("dlopens", [opener], reader.__name__, Dlopens, read)
+
+
+def _named(opener: Node, words: Iterable[str], libraries: Sequence[Node]) -> list[Node]:
+    """Return the libraries whose file these words name, though the opener does not link them."""
+    text = "\n".join(words)
+    return [n for n in libraries if n.file in text and n.name not in opener.binary.needed]
+
+
+def _by_literal_path(
+    opener: Node, call: DlopenArguments, dlopens: Dlopens, others: list[Node], foreign: list[Node]
 ) -> Iterator[NativeLoad]:
-    calls = sorted(dlopen_arguments.find(code.call_graph(opener).layout), key=repr)
-    read = {posixpath.basename(call.path) for call in calls if call.path}
-    named = _named(code, opener, others)
-    for path, is_global, is_wrapper in (call for call in calls if call.is_global is not False):
-        if path is not None:
-            own = (n for n in (opener, *others) if posixpath.basename(path) in (n.file, n.name))
-            yield from (NativeLoad(opener, node, bool(is_global)) for node in own)
-            # In a loop over a table of names, a trace sees only the first.
-            unread = (node for node in named if node.file not in read)
-            yield from (NativeLoad(opener, node, False) for node in unread if path)
-        elif named:
-            yield from (NativeLoad(opener, n, bool(is_global) and len(calls) == 1) for n in named)
-        # A general wrapper, deep among the libraries, opens only what their users name.
-        elif is_global or not any(opener.name in node.binary.needed for node in others):
-            # With dladdr a library finds its own path, and so can make itself global.
-            itself = [opener] if is_global and _imports(opener, "dladdr") else []
-            # A global load also promotes a library that is loaded already.
-            suspects = others if is_global and is_wrapper else unexplained
-            yield from (NativeLoad(opener, node, False) for node in (*suspects, *itself))
+    """Yield what a call opens whose path is a string in the library."""
+    file = posixpath.basename(call.path or "")
+    own = [node for node in (opener, *others) if file in (node.file, node.name)]
+    yield from (NativeLoad(opener, node, bool(call.is_global)) for node in own)
+    if call.is_global and not own:
+        # Whether the loader finds another package's file hangs on what was loaded before.
+        yield from (NativeLoad(opener, node, False) for node in foreign if node.name == file)
+    # In a loop over a table of names, a trace sees only the first.
+    traced = {posixpath.basename(other.path) for other in dlopens.calls or () if other.path}
+    named = _named(opener, dlopens.nearby_names if call.is_dormant else dlopens.file_names, others)
+    yield from (NativeLoad(opener, node, False) for node in named if node.file not in traced)
 
 
-def _imports(node: Node, name: str) -> bool:
-    return any(symbol.name == name for symbol in node.binary.imports)
-
-
-def _named(code: MachineCode, opener: Node, libraries: list[Node]) -> list[Node]:
-    """Return the libraries whose file a library's strings name, though it does not link them."""
-    unlinked = (node for node in libraries if node.name not in opener.binary.needed)
-    return [
-        n for n in unlinked if strings.holds(opener.binary, code.image(opener), n.file.encode())
-    ]
+def _by_computed_path(
+    opener: Node,
+    call: DlopenArguments,
+    dlopens: Dlopens,
+    others: list[Node],
+    unexplained: Collection[Node],
+) -> Iterator[NativeLoad]:
+    """Yield what a call may open whose path is put together as the library runs."""
+    named = _named(opener, dlopens.file_names, others)
+    is_linked = any(opener.name in node.binary.needed for node in others)
+    # Python can call a C wrapper in a library that it has opened itself.
+    if call.is_dormant and (is_linked or not call.is_wrapper):
+        nearby = _named(opener, dlopens.nearby_names, others)
+        suspects = [node for node in named if node in nearby or node in unexplained]
+        yield from (NativeLoad(opener, node, False) for node in suspects)
+    elif named:
+        is_sure = bool(call.is_global) and len(dlopens.calls or ()) == 1
+        yield from (NativeLoad(opener, node, is_sure) for node in named)
+    # A general wrapper, deep among the libraries, opens only what their users name.
+    elif call.is_global or not is_linked:
+        # A global load also promotes a library that is loaded already.
+        suspects = [n for n in others if n in unexplained or (call.is_global and call.is_wrapper)]
+        # With dladdr a library finds its own path, and so can make itself global.
+        if call.is_global and any(symbol.name == "dladdr" for symbol in opener.binary.imports):
+            suspects.append(opener)
+        yield from (NativeLoad(opener, node, False) for node in suspects)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tvmbuild.binary import Symbol
 from tvmbuild.linking import interposition
 from tvmbuild.linking.dlopen_calls import Mode
+from tvmbuild.linking.families import collisions
 from tvmbuild.linking.families.llvm import FEW
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.loader import Binding, Definition, Names, Process
@@ -58,7 +59,7 @@ def _at_stake(graph: LinkGraph, package: Package, names: set[str]) -> dict[Node,
     def is_standard(name: str) -> bool:
         copies = (node.exports[name] for node in definers[name])
         is_inline = all(s.binding == "weak" and not leaks.has_identity(s) for s in copies)
-        return is_inline and not interposition.matters(name)
+        return is_inline and not collisions.matters(name)
 
     found = {
         user: [
@@ -85,7 +86,7 @@ def unwanted(changed: list[Change], leaks_of: Callable[[Node], Leaks]) -> list[C
         is_inline = before.symbol.binding == after.symbol.binding == "weak"
         if source == leaks.FFI:
             return is_inline or is_foreign or winner.promotes_inline_code
-        if is_inline and not (leaks.has_identity(before.symbol) or interposition.matters(name)):
+        if is_inline and not (leaks.has_identity(before.symbol) or collisions.matters(name)):
             return True
         if source in (leaks.LLVM, leaks.BESIDE_LLVM):
             # Two whole LLVMs cannot have worked as one.

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -31,7 +32,7 @@ def build(compiler, how, source, *defines):
     driver, *flags = BUILDS[how]
     flags = ["-funwind-tables" if "unwind" not in how else "-fno-unwind-tables", *flags]
     flags += ["-shared", "-fPIC", "-fno-exceptions", *(f"-D{d}" for d in defines)]
-    output = compiler.folder / "-".join((how, source, *defines, "lib.so"))
+    output = compiler.folder / "-".join((how, Path(source).name, *defines, "lib.so"))
     if driver == "clang":
         own = ("--no-default-config", "-fuse-ld=lld", "-nostdlib")
         compiler.run("clang", *own, *flags, SOURCES / source, "-o", output)
@@ -44,3 +45,7 @@ def build(compiler, how, source, *defines):
 
 def call_graph_of(image):
     return CallGraph(Layout(binary.read(image)[0], image))
+
+
+def definitions(layout):
+    return {symbol.name: symbol for symbol in layout.binary.exports if symbol.type != "tls"}

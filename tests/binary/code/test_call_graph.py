@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.binary.code.libraries import BUILDS, build, call_graph_of
+from tests.binary.code.libraries import BUILDS, build, call_graph_of, definitions
 from tests.compiling import MACOS
 from tvmbuild import binary
 from tvmbuild.binary.code import call_graph, comparison, layout, shared_state, x86_64
@@ -19,19 +19,19 @@ def test_initialisers_reach_what_they_call_and_nothing_else(compiler, how):
     assert own == {"at_load", "defer", "counter", "exported_step"}
     assert "said at load" in reach.strings.values()
     assert "said later" not in reach.strings.values()
-    assert library.layout.definitions["counter"].address in reach.data
+    assert library.layout.definition("counter").address in reach.data
 
 
 @pytest.mark.parametrize("how", BUILDS)
 def test_an_exported_function_reaches_its_own_symbols_strings_and_variables(compiler, how):
     library = build(compiler, how, "initialisers.c")
-    definitions = library.layout.definitions
-    reach = library.reach([definitions["on_request"].address])
+    symbols = definitions(library.layout)
+    reach = library.reach([symbols["on_request"].address])
     assert reach.symbols == {"later"}
     assert set(reach.strings.values()) == {"said later"}
     assert reach.data & library.at_import.data
     # The table of names is written by the loader alone, and is then made read-only.
-    assert not library.reach([definitions["table"].address]).data
+    assert not library.reach([symbols["table"].address]).data
 
 
 def test_a_walk_past_the_bound_says_that_it_is_incomplete(compiler, monkeypatch):
@@ -73,9 +73,9 @@ def test_a_damaged_library_is_read_or_refused(compiler, how):
         with contextlib.suppress(binary.MalformedError):
             if layout.is_supported(binary.read(bytes(image))[0]):
                 damaged = call_graph_of(bytes(image))
-                shared_state.find(damaged, sound, sound.layout.definitions)
-                shared_state.find(sound, damaged, sound.layout.definitions)
-                for symbol in damaged.layout.definitions.values():
-                    comparison.are_alike(damaged.layout, symbol, sound.layout, symbol)
+                shared_state.find(damaged, sound, definitions(sound.layout))
+                shared_state.find(sound, damaged, definitions(sound.layout))
+                for symbol in definitions(damaged.layout).values():
+                    comparison.Comparison(damaged.layout, sound.layout).verdict(symbol, symbol)
                 read += 1
     assert read > 30

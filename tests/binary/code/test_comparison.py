@@ -1,20 +1,24 @@
 import pytest
 
-from tests.binary.code.libraries import BUILDS, build
+from tests.binary.code.libraries import BUILDS, build, definitions
 from tvmbuild.binary.code import comparison
+
+
+def are_alike(one, symbol, other, twin):
+    return comparison.Comparison(one, other).are_alike(symbol, twin)
 
 
 def copies(compiler, name, one, other):
     for how, release in (one, other):
         layout = build(compiler, how, "two_releases.cc", f"RELEASE={release}").layout
-        yield from (layout, layout.definitions[name])
+        yield from (layout, layout.definition(name))
 
 
 @pytest.mark.parametrize("how", BUILDS)
 def test_copies_differ_by_what_they_refer_to_but_not_by_where_they_are_linked(compiler, how):
-    names = build(compiler, how, "two_releases.cc", "RELEASE=1").layout.definitions
+    names = definitions(build(compiler, how, "two_releases.cc", "RELEASE=1").layout)
     alike = {
-        name: comparison.are_alike(*copies(compiler, name, (how, 1), (how, 2)))
+        name: are_alike(*copies(compiler, name, (how, 1), (how, 2)))
         for name in names
         if name.startswith(("same_", "other_"))
     }

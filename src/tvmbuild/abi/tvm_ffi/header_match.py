@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from operator import attrgetter
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -63,7 +62,7 @@ def probe(binary: Binary, image: Image) -> Traces | None:
     """Return a binary's traces of tvm-ffi, or None, without scanning, if it does not use it."""
     if binary.kind == "object" or not (
         any(symbol.name.startswith("TVMFFI") for symbol in binary.imports)
-        or "TVMFFIBacktrace" in map(attrgetter("name"), binary.exports)
+        or "TVMFFIBacktrace" in binary.exports
     ):
         return None
     markers = {*advisories.constants(), *map(str.encode, records.callback_attributes())}
@@ -81,6 +80,7 @@ def sites_by_member(distribution: Distribution) -> dict[str, frozenset[Site]]:
 
 
 def of_distribution(distribution: Distribution) -> HeaderMatch:
+    """Return the headers that a distribution's binaries were compiled with."""
     found = identify(frozenset[Site]().union(*sites_by_member(distribution).values()))
     return _narrowed_by_allocator(found, distribution) if found.exact else found
 
@@ -97,7 +97,9 @@ def _narrowed_by_allocator(found: HeaderMatch, distribution: Distribution) -> He
     binaries = [native.binary for native in machines.fitting(distribution) if native.found(Traces)]
     seen = telling.intersection(symbol.name for binary in binaries for symbol in binary.imports)
     # That a call is absent counts only where a deleter shows that objects are allocated.
-    if not seen and not any(symbols.deleter_handler(s.name) for b in binaries for s in b.exports):
+    if not seen and not any(
+        symbols.deleter_handler(s.name) for b in binaries for s in b.exports.containing("Deleter")
+    ):
         return found
     fitting = tuple(release for release in found.releases if calls[release.name] & telling == seen)
     how = f"{'with' if seen else 'without'} {', '.join(sorted(seen or telling))}"
@@ -106,6 +108,7 @@ def _narrowed_by_allocator(found: HeaderMatch, distribution: Distribution) -> He
 
 
 def identify(sites: Collection[Site]) -> HeaderMatch:
+    """Return the releases whose headers explain these throw sites best."""
     if not sites:
         return HeaderMatch()
     known = records.releases()
@@ -138,10 +141,10 @@ def disagreements(distribution: Distribution) -> Iterator[Disagreement]:
         }
         for member, sites in sites_by_member(distribution).items()
     }
-    for (one, ours), (other, theirs) in combinations(views.items(), 2):
+    for (first, ours), (second, theirs) in combinations(views.items(), 2):
         for header in sorted(ours.keys() & theirs.keys()):
             if ours[header] and theirs[header] and ours[header].isdisjoint(theirs[header]):
-                yield Disagreement((one, other), header)
+                yield Disagreement((first, second), header)
                 break
 
 

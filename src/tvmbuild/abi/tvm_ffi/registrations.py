@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Literal, NamedTuple
 
-from tvmbuild.binary import Binary
+from tvmbuild.binary import Binary, Image, strings
 from tvmbuild.binary.code.call_graph import CallGraph, Reach
 from tvmbuild.binary.code.layout import Layout
 from tvmbuild.binary.code.tracing import Arguments, Tracer
@@ -19,14 +19,12 @@ _SET_GLOBAL = {"TVMFFIFunctionSetGlobal": 2, "TVMFFIFunctionSetGlobalFromMethodI
 # Two libraries may both ask for the index of a type key: every user of a type does. It is the
 # second `ObjectDef<T>`, which registers the type's metadata, that aborts.
 _TYPE_INDEX, _TYPE_METADATA = "TVMFFITypeGetOrAllocIndex", "TVMFFITypeRegisterMetadata"
-_MAX_COPIES = 8
-"""Through how many variables a type index is followed."""
 _GET_GLOBAL = "TVMFFIFunctionGetGlobal"
-_MAX_SEARCHED = 4 << 20
-"""In a larger library, only the initialisers' own strings are followed."""
-_MAX_ENTRY = 128
-"""How many bytes can lie between two names of one table."""
+_MAX_ENTRY = 512
+"""A table of names is taken to have ended after this many bytes that point to none."""
 _DOTTED_NAME = re.compile(r"(?!ffi\.)\w+(?:\.\w+)+")
+_DOTTED_LITERAL = re.compile(rb"(?<![ -~])((?!ffi\.)[A-Za-z_]\w*+(?:\.[A-Za-z_]\w++)++)(?=\0)")
+_FILE_SUFFIXES = (".cc", ".cpp", ".cu", ".hpp", ".inc", ".so", ".dylib", ".dll", ".json")
 
 
 class Registration(NamedTuple):
@@ -46,6 +44,13 @@ def may_register(binary: Binary) -> bool:
     return any(s.name in _SET_GLOBAL or s.name == _TYPE_METADATA for s in binary.imports)
 
 
+def possible_names(binary: Binary, image: Image) -> set[str]:
+    """Return the strings that look like registered names, for code that cannot be decoded."""
+    parts = strings.literal_ranges(binary, image)
+    found = (name.decode() for part in parts for name in _DOTTED_LITERAL.findall(image, *part))
+    return {name for name in found if not name.endswith(_FILE_SUFFIXES)}
+
+
 def find(library: CallGraph, is_wanted: Callable[[str], bool]) -> Registrations:
     """Return what a library registers on import, among the names that are wanted.
 
@@ -56,63 +61,71 @@ def find(library: CallGraph, is_wanted: Callable[[str], bool]) -> Registrations:
     naming = reach.leading_to(lambda uses: not wanted.isdisjoint(uses.constants))
     tracer = _RegistrationTracer(layout)
 
-    def trace(functions: Collection[int], api: Collection[str], entered: Collection[int]) -> None:
+    def trace(functions: Collection[int], api: Collection[str]) -> None:
         calling = reach.leading_to(lambda uses: not uses.symbols.isdisjoint(api))
-        tracer.calling, tracer.naming, tracer.wanted = calling, entered, wanted
+        tracer.calling = calling
         for initialiser in library.initialisers:
             if initialiser in functions and initialiser in calling:
                 tracer.trace(layout, initialiser)
 
-    trace(naming, _SET_GLOBAL, naming)
+    trace(naming, _SET_GLOBAL)
     if _TYPE_METADATA in reach.symbols:
-        trace(naming, [_TYPE_INDEX], naming)
+        trace(naming, [_TYPE_INDEX])
         indexes = {
             at for at in tracer.stored if is_wanted(tracer.type_key(Value(Value(layout, at))))
         }
         reading = reach.leading_to(lambda uses: not indexes.isdisjoint(uses.data))
-        trace(reading, [_TYPE_METADATA, _TYPE_INDEX], reading)
+        trace(reading, [_TYPE_METADATA, _TYPE_INDEX])
     keys = {Registration("type key", tracer.type_key(index)) for index in tracer.defined_types}
     found = tracer.functions | dict.fromkeys(keys, False)
-    if len(layout.image) <= _MAX_SEARCHED:
-        found = dict(_suspected(library)) | found
+    suspected = _suspected(library, is_wanted)
+    found = suspected.may_override | found
     return Registrations(
         {
             entry: overrides
             for entry, overrides in found.items()
             if entry.name and is_wanted(entry.name)
         },
-        tracer.is_complete and reach.is_complete,
+        tracer.is_complete and reach.is_complete and suspected.is_complete,
     )
 
 
-def _suspected(library: CallGraph) -> Iterator[tuple[Registration, bool | None]]:
-    """Yield what an exported C function registers, and the names in tables that may be."""
+def _suspected(library: CallGraph, is_wanted: Callable[[str], bool]) -> Registrations:
+    """Return the wanted names that an exported C function registers, or that lie in a table."""
     layout = library.layout
     exported = (s for s in layout.binary.exports if s.type == "function" and s.name[:2] != "_Z")
-    entries = [symbol.address for symbol in exported]
-    reach = library.reach([*library.initialisers, *entries])
+    roots = [*library.initialisers, *(symbol.address for symbol in exported)]
+    reach = library.reach(roots)
     tracer = _RegistrationTracer(layout)
     tracer.calling = reach.leading_to(lambda uses: not uses.symbols.isdisjoint(_SET_GLOBAL))
-    for function in (*library.initialisers, *entries):
-        if function in tracer.calling:
+    in_tables = list(filter(is_wanted, _in_tables(reach, tracer.calling)))
+    wanted = {address for address, text in reach.strings.items() if is_wanted(text)}
+    naming = reach.leading_to(lambda uses: not wanted.isdisjoint(uses.constants))
+    # `find` has traced the initialisers that name a wanted string themselves.
+    naming -= set(library.initialisers)
+    for function in roots:
+        if function in tracer.calling and (in_tables or function in naming):
             tracer.trace(layout, function)
-    yield from ((entry, overrides or None) for entry, overrides in tracer.functions.items())
+    found: dict[Registration, bool | None]
+    found = {entry: overrides or None for entry, overrides in tracer.functions.items()}
     if not all(tracer.functions.values()):
-        names = _in_tables(reach, tracer.calling)
-        yield from ((Registration("global function", name), None) for name in names)
+        names = filter(_DOTTED_NAME.fullmatch, in_tables)
+        found |= {Registration("global function", name): None for name in names}
+    return Registrations(found, reach.is_complete and tracer.is_complete)
 
 
 def _in_tables(reach: Reach, functions: Collection[int]) -> Iterator[str]:
-    """Yield the names in the tables that these functions refer to. A trace sees only the first."""
+    """Yield the strings in the tables that these functions use. A trace sees only the first."""
     layout, uses = reach.layout, [reach.functions[function] for function in functions]
     address = 0
-    for start in sorted({at for one in uses for at in one.constants | one.data if at % 8 == 0}):
+    for start in sorted({at for use in uses for at in use.constants | use.data if at % 8 == 0}):
         address, end = max(address, start), start + _MAX_ENTRY
         while address < end:
             pointer = layout.pointer(address)
             text = layout.string(pointer.offset) if pointer and not pointer.symbol else None
-            if text and _DOTTED_NAME.fullmatch(text):
+            if text:
                 yield text
+            if text and _DOTTED_NAME.fullmatch(text):
                 end = address + _MAX_ENTRY
             address += 8
 
@@ -126,8 +139,6 @@ class _RegistrationTracer(Tracer):
         super().__init__()
         self.layout = layout
         self.calling: Collection[int] = ()
-        self.naming: Collection[int] = ()
-        self.wanted: Collection[int] = ()
         self.functions: dict[Registration, bool | None] = {}
         self.looked_up: set[str] = set()
         self.defined_types: set[Value] = set()
@@ -160,10 +171,12 @@ class _RegistrationTracer(Tracer):
 
     def type_key(self, index: Value | None) -> str:
         """Return the key of a type index, or an empty string if the value is not known as one."""
-        for _ in range(_MAX_COPIES):
-            if index and isinstance(index.base, _TypeIndex):
+        seen = set()
+        while index and index not in seen:
+            seen.add(index)
+            if isinstance(index.base, _TypeIndex):
                 return index.base.key
-            if index and isinstance(index.base, Value) and index.base.base is self.layout:
+            if isinstance(index.base, Value) and index.base.base is self.layout:
                 index = self.stored.get(index.base.offset)
         return ""
 

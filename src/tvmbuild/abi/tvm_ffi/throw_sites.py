@@ -6,20 +6,17 @@ regular expression finds the loads of the first argument, and the few instructio
 are read for the second.
 """
 
-import mmap
 import re
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from tvmbuild.binary import Binary, Image, Segment
+from tvmbuild.binary import Binary, Image, Segment, search, sections, strings
 
 Site = tuple[str, int]
 """A header below `include/tvm/ffi/`, and a line in it."""
 _Paths = Mapping[int, str]
 _Decoder = Callable[[bytes, int, _Paths], Iterator[Site]]
 
-_BLOCK = 1 << 20
 _OVERLAP = 512
 _FOLDER = b"tvm/ffi/"
 _HEADER = re.compile(rb"((?:[\w.]+[/\\])*\w+\.h)\0")
@@ -29,45 +26,52 @@ _LONGEST_PATH = 400
 
 def scan(binary: Binary, image: Image, markers: Sequence[bytes]) -> tuple[set[Site], set[bytes]]:
     """Return a binary's throw sites, and which of `markers` are among its constants."""
+    constants = _constants(binary, image)
     paths: dict[int, str] = {}
-    present: set[bytes] = set()
-    for address, block in _blocks(image, _constants(binary)):
+    for address, block in _blocks(binary, image, constants):
         paths.update(_header_paths(block, address))
-        present.update(marker for marker in markers if marker not in present and marker in block)
 
     sites: set[Site] = set()
-    code = [segment for segment in binary.segments if segment.executable]
+    code = _in_file(segment for segment in binary.segments if segment.executable)
+    if table := sections.read(binary, image):
+        code = [(s.contents.start, s.contents.start + s.contents.size) for s in table if s.is_code]
     for decode in _DECODERS.get((binary.arch, binary.format == "pe"), ()):
         if paths and not sites:
-            for address, block in _blocks(image, code):
+            for address, block in _blocks(binary, image, code):
                 sites.update(decode(block, address, paths))
-    return sites, present
+    return sites, search.present(image, markers, constants)
 
 
-def _constants(binary: Binary) -> list[Segment]:
+def _constants(binary: Binary, image: Image) -> list[search.Range]:
+    """Return the parts of the file that hold the binary's constants."""
     fixed = [segment for segment in binary.segments if not segment.writable]
     if binary.format == "macho":
-        return [segment for segment in fixed if segment.executable]
+        return _in_file(segment for segment in fixed if segment.executable)
+    if sections.read(binary, image):
+        return strings.literal_ranges(binary, image)
     # Where the linker keeps code apart, a read-only segment follows it, or (lld) comes before it.
     # Elsewhere, as is usual on aarch64, the constants share the code's segment.
-    return [segment for segment in fixed if not segment.executable] or fixed
+    return _in_file([segment for segment in fixed if not segment.executable] or fixed)
 
 
-def _blocks(image: Image, segments: Sequence[Segment]) -> Iterator[tuple[int, bytes]]:
-    for segment in segments:
-        for start in range(0, segment.size, _BLOCK):
-            offset = segment.offset + start
-            size = min(_BLOCK + _OVERLAP, segment.size - start)
-            yield segment.address + start, image[offset : offset + size]
-            if isinstance(image, mmap.mmap):
-                # Pages of a mapped file count as this process's memory until they are handed back.
-                with suppress(AttributeError, OSError):
-                    image.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, size)
+def _in_file(segments: Iterable[Segment]) -> list[search.Range]:
+    return [(segment.offset, segment.offset + segment.size) for segment in segments]
+
+
+def _blocks(
+    binary: Binary, image: Image, ranges: Sequence[search.Range]
+) -> Iterator[tuple[int, bytes]]:
+    """Yield the address and the bytes of each block in these parts of the file."""
+    for offset, block in search.blocks(image, ranges, _OVERLAP):
+        for segment in binary.segments:
+            if 0 <= offset - segment.offset < segment.size:
+                yield segment.address + offset - segment.offset, block
+                break
 
 
 def _header_paths(block: bytes, address: int) -> Iterator[tuple[int, str]]:
-    found = -1
-    while (found := block.find(_FOLDER, found + 1)) >= 0:
+    """Yield each address at which the path of one of tvm-ffi's headers may start, with its name."""
+    for found in search.find_all(block, _FOLDER, [(0, len(block))]):
         header = _HEADER.match(block, found + len(_FOLDER), found + _LONGEST_PATH)
         if header is None:
             continue

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 
+from tvmbuild.binary import search
 from tvmbuild.binary.code.instructions import (
     ADDRESS,
     IMAGE,
@@ -21,9 +22,12 @@ ARGUMENTS: tuple[int, ...] = (0, 1, 2, 3, 4, 5, 6, 7, 8)  # x8 points to a retur
 CALLEE_SAVED: tuple[int, ...] = (*range(19, 30), 31)
 STACK_POINTER = 31
 RETURN_ADDRESS_SIZE = 0
-RELATIVE_RELOCATION = 1027
-SYMBOL_RELOCATIONS: tuple[int, ...] = (257, 1025, 1026)  # R_AARCH64_ABS64, GLOB_DAT and JUMP_SLOT
+ALIGNMENT = 4
+RELATIVE_RELOCATION, GOT_RELOCATION, PLT_RELOCATION = 1027, 1025, 1026
+SYMBOL_RELOCATIONS: tuple[int, ...] = (257, GOT_RELOCATION, PLT_RELOCATION)  # R_AARCH64_ABS64
 
+_FROM_ADRP = 252
+"""How many bytes before a load the `adrp` for its address is looked for."""
 _NOP, _BTI_C, _BR_X17, _AUTIA1716 = 0xD503_201F, 0xD503_245F, 0xD61F_0220, 0xD503_219F
 
 
@@ -78,6 +82,34 @@ def references(code: bytes, address: int) -> Iterator[Reference]:
             known[into] = known[word >> 16 & 31]
         elif word & 0x1C00_0000 == 0x1000_0000 or word & 0x0E00_0000 == 0x0A00_0000:  # arithmetic
             known.pop(into, None)
+
+
+def references_to(code: bytes, address: int, target: int) -> Iterator[int]:
+    """Yield the address of each branch to `target`, load from it, and veneer that leads to it.
+
+    The offset of a branch falls by one from each instruction to the next. So its middle bytes stay
+    the same for 256 instructions, and can be searched for without decoding the code.
+    """
+    at_start = target - address >> 2
+    upper = range(at_start >> 8, (at_start - len(code) // 4 >> 8) - 1, -1)
+    first = 4 * ((at_start & 0xFF) - 255)
+    branches = search.find_by_window(code, search.little_endian(upper, 2), first, 1024)
+    starts = {
+        at - 1 for at in branches if at % 4 == 1 and code[at - 1] == at_start - at // 4 & 0xFF
+    }
+    whole = [(0, len(code))]
+    # `ldr` holds the low bits of its address, and then a base register that may be any.
+    load = 0xF940_0000 | (target & 0xFFF) // 8 << 10
+    for upper_register_bits in range(4):
+        needle = (load >> 8 | upper_register_bits).to_bytes(3, "little")
+        starts.update(at - 1 for at in search.find_all(code, needle, whole))
+    veneer = 0x9100_0210 | (target & 0xFFF) << 10  # add x16, x16, #offset
+    starts.update(search.find_all(code, veneer.to_bytes(4, "little"), whole))
+    for start in sorted(start for start in starts if start >= 0 and start % 4 == 0):
+        earlier = max(start - _FROM_ADRP, 0)
+        found = references(code[earlier : start + 4], address + earlier)
+        if any(earlier + use.start == start and use.target == target for use in found):
+            yield address + start
 
 
 def plt_slot(code: bytes, address: int) -> int | None:

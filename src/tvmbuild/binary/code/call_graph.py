@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tvmbuild.binary.code.layout import Layout, Pointer
+from tvmbuild.binary.code.layout import Layout
+from tvmbuild.binary.code.relocations import Pointer
 
 MAX_CODE = 32 << 20
 """How many bytes of one library's code are read. What lies past that is unknown."""
@@ -89,9 +90,13 @@ class CallGraph:
     @cached_property
     def initialisers(self) -> list[int]:
         """The functions that run on import: the loader's initialisers, then any `PyInit_*`."""
-        exports = self.layout.binary.exports
-        modules = (symbol.address for symbol in exports if symbol.name.startswith("PyInit_"))
-        return list(dict.fromkeys((*self.layout.initialisers, *modules)))
+        return list(dict.fromkeys((*self.layout.initialisers, *self.module_initialisers)))
+
+    @property
+    def module_initialisers(self) -> list[int]:
+        """The `PyInit_*` functions."""
+        symbols = self.layout.binary.exports.containing("PyInit_")
+        return [symbol.address for symbol in symbols if symbol.name.startswith("PyInit_")]
 
     @cached_property
     def at_import(self) -> Reach:

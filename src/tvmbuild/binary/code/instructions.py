@@ -80,10 +80,16 @@ class Architecture(Protocol):
     STACK_POINTER: int
     RETURN_ADDRESS_SIZE: int
     """How many bytes a call pushes."""
+    ALIGNMENT: int
+    """Every instruction starts at a multiple of this."""
     RELATIVE_RELOCATION: int
+    GOT_RELOCATION: int
+    PLT_RELOCATION: int
     SYMBOL_RELOCATIONS: tuple[int, ...]
 
     def references(self, code: bytes, address: int) -> Iterator[Reference]: ...
+
+    def references_to(self, code: bytes, address: int, target: int) -> Iterator[int]: ...
 
     def plt_slot(self, code: bytes, address: int) -> int | None: ...
 

@@ -1,31 +1,27 @@
 """Where a linked ELF library keeps its functions, pointers, strings and writable data."""
 
 import re
-from array import array
+import sys
 from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from itertools import product
 
-from tvmbuild.binary import elf
+from tvmbuild.binary import elf, search, sections
 from tvmbuild.binary.code import aarch64, x86_64
 from tvmbuild.binary.code.instructions import Architecture, Kind, Operation
+from tvmbuild.binary.code.relocations import Pointer, Relocations
 from tvmbuild.binary.facts import Binary, Image, Symbol
 from tvmbuild.binary.span import MAX_RECORDS, MAX_SYMBOLS, Span, at_most
+from tvmbuild.binary.unwind_table import UnwindTable
 
 _ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86_64, "aarch64": aarch64}
-# Every linker writes this: version 1, a 4-byte count, and pairs of 4-byte offsets from the header.
-_EH_FRAME_HEADER = b"\x01\x1b\x03\x3b"
-_MAX_FUNCTION_WITHOUT_BOUNDS = 1 << 20
-_TEXT = re.compile(rb"[\t\n\r\x1b -~\x80-\xf4]*(?=\0)")
-MAX_STRING = 512
-_MAX_SCANNED = 1 << 20
-
-
-class Pointer(NamedTuple):
-    """What the loader writes into a word: a symbol's address plus an offset, or a local address."""
-
-    symbol: str | None
-    offset: int
+_TEXT = re.compile(rb"[\t\n\r\x1b -~\x80-\xf4]*+(?=\0)")
+_FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
+_SMALL_CODE = 1 << 20
+_NEIGHBOURHOOD = 1 << 14
+_LONGEST_REFERENCE = 256
+"""An aarch64 address is built by two instructions, which may lie this far apart."""
 
 
 def is_supported(binary: Binary) -> bool:
@@ -55,7 +51,10 @@ class Layout:
         ]
         relro = self._programs.get("PT_GNU_RELRO")
         self._relro = range(relro.p_vaddr, relro.p_vaddr + relro.p_memsz) if relro else range(0)
-        self._pointers: dict[int, Pointer | None] = {}
+        self.relocations = Relocations(self._elf, self.architecture)
+        self.pointer, self.own_address = self.relocations.pointer, self.relocations.own_address
+        self._functions: dict[int, range | None] = {}
+        self._operands: dict[range, list[int]] = {}
         self._decoded: dict[int, tuple[list[Operation], int]] = {}
 
     def read(self, address: int, size: int) -> bytes:
@@ -71,7 +70,16 @@ class Layout:
             self._decoded[address] = self.architecture.decode(self.read(address, 15), address)
         return self._decoded[address]
 
+    def instructions(self, addresses: range) -> Iterator[tuple[int, list[Operation]]]:
+        """Yield the address and the operations of each instruction in a function, in order."""
+        address = addresses.start
+        while address < addresses.stop:
+            operations, size = self.instruction(address)
+            yield address, operations
+            address += size or self.architecture.ALIGNMENT
+
     def is_code(self, address: int) -> bool:
+        """Return whether an address lies in an executable segment."""
         return any(address in segment for segment in self._executable)
 
     def is_writable(self, address: int) -> bool:
@@ -87,7 +95,9 @@ class Layout:
 
     def string(self, address: int) -> str | None:
         """Return the read-only, NUL-terminated text at an address, if that is what lies there."""
-        match = None if self.is_writable(address) else _TEXT.match(self.read(address, MAX_STRING))
+        if self.is_writable(address) or (offset := self.binary.offset_of(address)) is None:
+            return None
+        match = _TEXT.match(self.image, offset)
         return match[0].decode("utf-8", "backslashreplace") if match else None
 
     def thread_local(self, symbol: Symbol) -> bytes:
@@ -97,35 +107,95 @@ class Layout:
         size = max(0, min(symbol.size, header.p_filesz - symbol.address))
         return self.read(header.p_vaddr + symbol.address, size).rstrip(b"\0")
 
-    def extent(self, address: int) -> int:
-        """Return how far it is to the next place that anything refers to, or 0 if not known."""
-        index = bisect_right(self._referred, address)
-        return self._referred[index] - address if index < len(self._referred) else 0
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether there is so little code that all of it may be decoded for one question."""
+        return sum(map(len, self.code_sections())) <= _SMALL_CODE
+
+    def extent(self, address: int, user: int) -> int:
+        """Return how far it is to the next place that anything refers to, or 0 if there is none.
+
+        Unless the library `is_small`, only the code around `user` is read, so the answer may be too
+        large. Linkers keep the constants of neighbouring functions together.
+        """
+        if self.is_small:
+            parts = self.code_sections()
+        else:
+            middle = user - user % _NEIGHBOURHOOD
+            starts = (middle - _NEIGHBOURHOOD, middle, middle + _NEIGHBOURHOOD)
+            parts = [range(at, at + _NEIGHBOURHOOD) for at in starts if self.is_code(at)]
+        following = [
+            targets[index]
+            for targets in (self._pointed_at, *map(self._operands_in, parts))
+            if (index := bisect_right(targets, address)) < len(targets)
+        ]
+        return min(following, default=address) - address
+
+    def _operands_in(self, code: range) -> list[int]:
+        if code not in self._operands:
+            found = self.architecture.references(self.read(code.start, len(code)), code.start)
+            self._operands[code] = sorted({reference.target or 0 for reference in found})
+        return self._operands[code]
 
     @cached_property
-    def _referred(self) -> list[int]:
-        """Return the addresses that code, pointers and symbols refer to; none in a huge library."""
-        if len(self.image) > _MAX_SCANNED:
-            return []
-        found = {symbol.address for symbol in self.definitions.values()}
-        found.update(self._relocations[1][2::3], (h.p_vaddr for h in self._programs.values()))
-        for segment in self._executable:
-            code = self.read(segment.start, len(segment))
-            found.update(r.target or 0 for r in self.architecture.references(code, segment.start))
+    def _pointed_at(self) -> list[int]:
+        """The addresses of symbols, segments and what pointers lead to, sorted."""
+        found = {address for _, _, address, _ in self._dynamic_symbols()}
+        found.update(self.relocations.local_targets(), (h.p_vaddr for h in self._programs.values()))
         return sorted(found)
 
-    @cached_property
-    def addressed(self) -> set[str]:
-        """The symbols whose address its code takes from the GOT, and does not just call."""
-        indexes, words = self._relocations
-        kind = self.architecture.SYMBOL_RELOCATIONS[1]
-        slots = (at for at, index in indexes.items() if words[3 * index + 1] & 0xFFFFFFFF == kind)
-        return {pointer.symbol for at in slots if (pointer := self.pointer(at)) and pointer.symbol}
+    def references_to(self, target: int, within: Iterable[range]) -> Iterator[int]:
+        """Yield the address of each instruction that branches to or takes from an address.
+
+        This is a bulk search of the code `within` some addresses, which decodes only its hits.
+        """
+        for part, segment in product(within, self._executable):
+            code = range(max(part.start, segment.start), min(part.stop, segment.stop))
+            start, end = self._in_file(code)
+            for offset, block in search.blocks(self.image, [(start, end)], _LONGEST_REFERENCE):
+                address = code.start + offset - start
+                yield from self.architecture.references_to(block, address, target)
+
+    def code_ranges(self) -> list[search.Range]:
+        """Return the parts of the file that hold code."""
+        return list(map(self._in_file, self.code_sections()))
+
+    def _in_file(self, addresses: range) -> search.Range:
+        start = self.binary.offset_of(addresses.start) or 0
+        return start, min(start + len(addresses), len(self.image))
+
+    def is_in_plt(self, address: int) -> bool:
+        """Return whether the section table says that an address lies in the PLT."""
+        return bool(self._sections) and any(address in plt for plt in self.code_sections(".plt"))
+
+    def code_sections(self, prefix: str = "") -> list[range]:
+        """Return the addresses of these sections of code or, with no section table, of all code."""
+        if not self._sections:
+            return self._executable
+        return [
+            range(section.address, section.address + section.contents.size)
+            for section in self._sections
+            if section.is_code and section.name.startswith(prefix)
+        ]
 
     @cached_property
-    def definitions(self) -> dict[str, Symbol]:
-        symbols = (*self.binary.hidden, *self.binary.exports)
-        return {symbol.name: symbol for symbol in symbols if symbol.type != "tls"}
+    def _sections(self) -> list[sections.Section]:
+        return sections.read(self.binary, self.image)
+
+    def is_address_taken(self, name: str) -> bool:
+        """Return whether the code takes a symbol's address from the GOT, and does not just call."""
+        return name in self._in_got
+
+    @cached_property
+    def _in_got(self) -> set[str | None]:
+        return {
+            pointer.symbol for pointer in self.relocations.of_kind(self.architecture.GOT_RELOCATION)
+        }
+
+    def definition(self, name: str) -> Symbol | None:
+        """Return the library's dynamic symbol of this name, unless it is thread-local."""
+        found = self.binary.exports.named(name) or [s for s in self.binary.hidden if s.name == name]
+        return found[-1] if found and found[-1].type != "tls" else None
 
     @cached_property
     def initialisers(self) -> list[int]:
@@ -136,91 +206,68 @@ class Layout:
         addresses = (self.own_address(pointer) for pointer in pointers if pointer)
         return [address for address in (self._elf.tag("DT_INIT"), *addresses) if address]
 
-    def own_address(self, pointer: Pointer) -> int | None:
-        """Return where a pointer leads when the library binds to itself; None for an import."""
-        if pointer.symbol is None:
-            return pointer.offset
-        symbol = self.definitions.get(pointer.symbol)
-        return symbol.address + pointer.offset if symbol else None
+    @cached_property
+    def _unwind_table(self) -> UnwindTable:
+        return UnwindTable(self.image)
 
-    def pointer(self, address: int) -> Pointer | None:
-        """Return what the loader writes at an address, as in a GOT slot or a vtable."""
-        if address not in self._pointers:
-            self._pointers[address] = self._relocation(address)
-        return self._pointers[address]
+    def _dynamic_symbols(self) -> Iterator[tuple[int, ...]]:
+        """Return st_info, st_shndx, st_value and st_size of each symbol. No name is decoded."""
+        if "PT_DYNAMIC" not in self._programs:
+            return iter(())
+        count = at_most(MAX_SYMBOLS, self._elf.hashed_count(), "symbols")
+        return self._elf.span.table("<4xBxHQQ", self._elf.table_at("DT_SYMTAB"), count, "symbols")
 
-    def _relocation(self, address: int) -> Pointer | None:
-        indexes, words = self._relocations
-        if (index := indexes.get(address)) is None:
-            if address not in self._packed_relocations:
-                return None
-            return Pointer(None, int.from_bytes(self.read(address, 8), "little"))
-        (number, kind), addend = divmod(words[3 * index + 1], 1 << 32), words[3 * index + 2]
-        if kind == self.architecture.RELATIVE_RELOCATION:
-            return Pointer(None, addend)
-        if kind not in self.architecture.SYMBOL_RELOCATIONS:
+    @cached_property
+    def _exported_functions(self) -> dict[int, int]:
+        """The size of each function that has a dynamic symbol, by its address."""
+        return {
+            address: size
+            for info, section, address, size in self._dynamic_symbols()
+            if section and info & 15 in _FUNCTION_TYPES
+        }
+
+    def exported_name(self, function: int) -> str | None:
+        """Return the name under which the function at an address is exported, if it is."""
+        if "PT_DYNAMIC" not in self._programs:
             return None
-        entry = self._elf.table_at("DT_SYMTAB") + 24 * number
-        (name,) = self._elf.span.unpack("<I", entry, "a symbol")
-        return Pointer(self._elf.span.string(self._elf.table_at("DT_STRTAB") + name), addend)
-
-    def _table(self, name: str, size: str, width: int) -> "array[int]":
-        if not (count := self._elf.tag(size) // (8 * width) * width):
-            return array("q")
-        return self._elf.words("q", self._elf.table_at(name), count, "a relocation table")
-
-    @cached_property
-    def _relocations(self) -> "tuple[dict[int, int], array[int]]":
-        words = self._table("DT_RELA", "DT_RELASZ", 3) + self._table("DT_JMPREL", "DT_PLTRELSZ", 3)
-        return dict(zip(words[::3], range(len(words)), strict=False)), words
+        table, span = self._elf.table_at("DT_SYMTAB"), self._elf.span
+        symbols = table, min(table + 24 * self._elf.hashed_count(), span.size)
+        for place in search.find_all(self.image, function.to_bytes(8, "little"), [symbols]):
+            if (place - table) % 24 == 8:
+                (name,) = span.unpack("<I", place - 8, "a symbol")
+                return span.string(self._elf.table_at("DT_STRTAB") + name)
+        return None
 
     @cached_property
-    def _packed_relocations(self) -> set[int]:
-        """DT_RELR holds an address, then bitmaps of which of the next 63 words are pointers too."""
-        addresses: set[int] = set()
-        following = 0
-        for word in self._table("DT_RELR", "DT_RELRSZ", 1):
-            if word & 1:
-                addresses.update(following + 8 * n for n in range(63) if word >> n + 1 & 1)
-                following += 8 * 63
-            else:
-                addresses.add(word)
-                following = word + 8
-            at_most(4 * MAX_SYMBOLS, len(addresses), "packed relocations")
-        return addresses
+    def exported_variables(self) -> frozenset[int]:
+        """The addresses of the dynamic symbols that are no functions."""
+        return frozenset(
+            address
+            for info, section, address, _ in self._dynamic_symbols()
+            if section and info & 15 not in _FUNCTION_TYPES
+        )
 
     @cached_property
-    def _unwind_table(self) -> "tuple[int, array[int], array[int]]":
-        """The address of .eh_frame_hdr, and from there each function's offset and its FDE's."""
-        header = self._programs.get("PT_GNU_EH_FRAME")
-        if not header or self.read(header.p_vaddr, 4) != _EH_FRAME_HEADER:
-            return 0, array("i"), array("i")
-        start, what = self._elf.offset(header.p_vaddr), "the unwind table"
-        (count,) = self._elf.span.unpack("<8xI", start, what)
-        words = self._elf.words("i", start + 12, 2 * count, what)
-        return header.p_vaddr, words[::2], words[1::2]
-
-    @cached_property
-    def _symbol_bounds(self) -> tuple[list[int], dict[int, int]]:
-        sizes = dict.fromkeys(self.initialisers, 0)
-        sizes |= {s.address: s.size for s in self.definitions.values() if s.type == "function"}
-        return sorted(sizes), sizes
+    def _function_starts(self) -> list[int]:
+        """The addresses at which a symbol or the list of initialisers has a function, sorted."""
+        return sorted({*self.initialisers, *self._exported_functions})
 
     def known_function(self, address: int) -> range | None:
         """Return the function that holds an address, by the unwind table or a symbol's size."""
-        origin, starts, entries = self._unwind_table
-        if index := bisect_right(starts, address - origin):
-            start, entry = origin + starts[index - 1], origin + entries[index - 1]
-            size = int.from_bytes(self.read(entry + 12, 4), "little")
-            if address < start + size:
-                return range(start, start + size)
-        symbols, sizes = self._symbol_bounds
-        index = bisect_right(symbols, address)
-        if index and address < (end := symbols[index - 1] + sizes[symbols[index - 1]]):
-            return range(symbols[index - 1], end)
-        return None
+        if address not in self._functions:
+            self._functions[address] = self._bounds(address) if self.is_code(address) else None
+        return self._functions[address]
 
-    def function_at(self, address: int, limit: int = _MAX_FUNCTION_WITHOUT_BOUNDS) -> range:
+    def _bounds(self, address: int) -> range | None:
+        if entry := self._unwind_table.entry_for(address):
+            return entry.function
+        if not (index := bisect_right(self._function_starts, address)):
+            return None
+        start = self._function_starts[index - 1]
+        bounds = range(start, start + self._exported_functions.get(start, 0))
+        return bounds if address in bounds else None
+
+    def function_at(self, address: int, limit: int = sys.maxsize) -> range:
         """Return the addresses of the function that holds `address`.
 
         Where no table covers it, a function is taken to begin there, and to end at the first return
@@ -242,11 +289,15 @@ class Layout:
 
     def starts_function(self, address: int) -> bool:
         """Return whether the unwind table or a symbol says that a function begins here."""
-        origin, starts, _ = self._unwind_table
-        index = bisect_right(starts, address - origin)
-        return (index > 0 and origin + starts[index - 1] == address) or (
-            address in self._symbol_bounds[1]
+        if known := self.known_function(address):
+            return known.start == address
+        return self.is_code(address) and (
+            address in self._exported_functions or address in self._initialiser_set
         )
+
+    @cached_property
+    def _initialiser_set(self) -> frozenset[int]:
+        return frozenset(self.initialisers)
 
     def plt_target(self, address: int) -> Pointer | None:
         """Return what a call to this address is passed on to, if it is an entry of the PLT."""

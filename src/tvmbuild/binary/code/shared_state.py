@@ -4,7 +4,7 @@ The `user` is loaded second, and the loader gives it the `winner`'s definition o
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -30,31 +30,33 @@ class Sharing(Enum):
     SET_UP_BY_OTHER_CODE = auto()
     """The same, where the values are unknown and the code that computes them differs."""
     UNKNOWN = auto()
-    """The initialisers reach the symbols, and are too large to follow to the end."""
+    """The code behind the symbols is too large or too deep to follow to the end."""
+    NOT_DECODED = auto()
+    """The code is not ELF for x86-64 or aarch64, and the symbols are of a kind that holds state."""
 
 
 class SharedState(NamedTuple):
     how: Sharing
-    symbols: Collection[str]
+    symbols: set[str]
     """The symbols through which the state is shared."""
 
 
 def find(user: CallGraph, winner: CallGraph, names: Collection[str]) -> SharedState | None:
     """Return how the two libraries come to share state if these symbols bind to the winner's."""
-    definitions = winner.layout.definitions
-    shared = _Shared(winner.layout, [definitions[name] for name in names if name in definitions])
+    shared = _SharedSymbols(winner.layout, names)
     if not shared.functions and not shared.variables:
         return None
-    found = _set_up_twice(user, winner, shared)
+    found = _initialised_twice(user, winner, shared)
     if found and found.how is not Sharing.UNKNOWN:
         return found
-    return _set_up_apart(user, winner, shared) or found
+    return _initialised_separately(user, winner, shared) or found
 
 
-class _Shared:
+class _SharedSymbols:
     """The winner's functions, writable variables and guard variables that the user gets."""
 
-    def __init__(self, layout: Layout, symbols: Sequence[Symbol]) -> None:
+    def __init__(self, layout: Layout, names: Iterable[str]) -> None:
+        symbols = [symbol for name in sorted(names) if (symbol := layout.definition(name))]
         self.addresses = {symbol.name: symbol.address for symbol in symbols}
         self.functions = {s.address: s.name for s in symbols if s.type == "function"}
         self.guards = {s.address for s in symbols if s.name.startswith("_ZGV")}
@@ -88,7 +90,7 @@ def _leading(reach: Reach, is_goal: Callable[[Uses], object]) -> set[Value]:
     return {Value(reach.layout, function) for function in reach.leading_to(is_goal)}
 
 
-def _may_touch(library: CallGraph, names: set[str], shared: _Shared | None) -> bool:
+def _may_touch(library: CallGraph, names: set[str], shared: _SharedSymbols | None) -> bool:
     """Return whether a library's initialisers come to these symbols, or to its shared variables."""
     reach = library.at_import
     if not reach.is_complete or not names.isdisjoint(reach.symbols):
@@ -96,7 +98,10 @@ def _may_touch(library: CallGraph, names: set[str], shared: _Shared | None) -> b
     return shared is not None and any(map(shared.variable_at, reach.data))
 
 
-def _set_up_twice(user: CallGraph, winner: CallGraph, shared: _Shared) -> SharedState | None:
+def _initialised_twice(
+    user: CallGraph, winner: CallGraph, shared: _SharedSymbols
+) -> SharedState | None:
+    """Return the state of the winner that the initialisers of both libraries write, if any."""
     # The smaller library often settles it, which spares the reading of the larger.
     is_winner_smaller = len(winner.layout.image) < len(user.layout.image)
     if not shared.functions and is_winner_smaller and not _may_touch(winner, shared.names, shared):
@@ -121,13 +126,15 @@ def _set_up_twice(user: CallGraph, winner: CallGraph, shared: _Shared) -> Shared
         first = _trace_initialisers(winner, is_near, shared.guards, _ENOUGH_VARIABLES)
         twice = written & {shared.start_of(write.address) for write in first.writes}
         writes = [write for write in second.writes if shared.start_of(write.address) in twice]
-        if names := {name for write in writes if (name := _way_in(write, winner.layout, shared))}:
+        if names := {
+            name for write in writes if (name := _entry_point(write, winner.layout, shared))
+        }:
             return SharedState(Sharing.SET_UP_TWICE, names)
         is_complete &= first.is_complete and winner.at_import.is_complete
     return None if is_complete else SharedState(Sharing.UNKNOWN, reached or shared.names)
 
 
-def _way_in(write: Write, winner: Layout, shared: _Shared) -> str | None:
+def _entry_point(write: Write, winner: Layout, shared: _SharedSymbols) -> str | None:
     """Return the symbol through which the user's initialiser came to the winner's variable."""
     entered = (function.offset for function in write.callers if function.base is winner)
     function = next((shared.functions[at] for at in entered if at in shared.functions), None)
@@ -155,22 +162,24 @@ class _PrivateState(NamedTuple):
     users: set[str]
     changers: set[str]
     """The `users` that also write the variables."""
+    is_complete: bool
 
 
 def _private_state(library: CallGraph, names: Collection[str]) -> _PrivateState | None:
+    """Return the local variables behind these functions, or None if there are surely none."""
     layout = library.layout
-    symbols = (layout.definitions[name] for name in names if name in layout.definitions)
-    own = _Shared(layout, list(symbols))
+    own = _SharedSymbols(layout, names)
     reach = library.reach(own.functions)
     private = {at for at in reach.data if not own.variable_at(at) and not layout.pointer(at)}
     private |= {at for at in reach.data if (p := layout.pointer(at)) and p.symbol is None}
     if not (private := private - own.guards):
-        return None
+        return None if reach.is_complete else _PrivateState([], set(), set(), False)
     is_near = _near(private)
     initialisers = _trace_initialisers(library, is_near, own.guards)
     set_up = [write for write in initialisers.writes if not own.variable_at(write.address)]
+    is_complete = reach.is_complete and library.at_import.is_complete and initialisers.is_complete
     if not (written := {write.address for write in set_up}):
-        return None
+        return None if is_complete else _PrivateState([], set(), set(), False)
     is_near = _near(written)
     leading = _leading(reach, lambda uses: any(map(is_near, uses.data)))
     calls = StateTracer(layout, is_near, lambda at, acquired: acquired or at in own.guards, leading)
@@ -183,13 +192,20 @@ def _private_state(library: CallGraph, names: Collection[str]) -> _PrivateState 
             used |= touched
             users.add(name)
             changers |= {name} if changed else set()
-    return (
-        _PrivateState([w for w in set_up if w.address in used], users, changers) if used else None
-    )
+    is_complete &= calls.is_complete
+    if is_complete and not used:
+        return None
+    set_up = [write for write in set_up if write.address in used]
+    return _PrivateState(set_up, users, changers, is_complete)
 
 
-def _set_up_apart(user: CallGraph, winner: CallGraph, shared: _Shared) -> SharedState | None:
-    """Judge the local variables behind the shared functions, of which each library has its own."""
+def _initialised_separately(
+    user: CallGraph, winner: CallGraph, shared: _SharedSymbols
+) -> SharedState | None:
+    """Return the harm in the local variables behind the shared functions, if there is any.
+
+    Each library sets up its own copy of those, and the user's calls then go to the winner's.
+    """
     if not shared.functions:
         return None
     states: dict[CallGraph, _PrivateState] = {}
@@ -199,7 +215,9 @@ def _set_up_apart(user: CallGraph, winner: CallGraph, shared: _Shared) -> Shared
         states[library] = state
     ours, theirs = states[user], states[winner]
     if not (names := ours.users & theirs.users):
-        return None
+        if ours.is_complete and theirs.is_complete:
+            return None
+        return SharedState(Sharing.UNKNOWN, ours.users or theirs.users or shared.names)
     if changers := names & theirs.changers:
         return SharedState(Sharing.USED_BY_BOTH, changers)
     values = _constants(ours.set_up), _constants(theirs.set_up)
@@ -209,8 +227,9 @@ def _set_up_apart(user: CallGraph, winner: CallGraph, shared: _Shared) -> Shared
         Symbol("", type="function", address=state.set_up[0].callers[0].offset)
         for state in (ours, theirs)
     )
-    if comparison.are_alike(user.layout, first, winner.layout, second):
-        return None
+    if comparison.Comparison(user.layout, winner.layout).are_alike(first, second):
+        is_complete = ours.is_complete and theirs.is_complete
+        return None if is_complete else SharedState(Sharing.UNKNOWN, names)
     return SharedState(Sharing.SET_UP_BY_OTHER_CODE, names)
 
 

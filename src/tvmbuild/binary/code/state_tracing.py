@@ -64,7 +64,7 @@ class StateTracer(Tracer):
         for function in functions:
             if enough and len({write.address for write in self.writes}) >= enough:
                 self.instructions_left = 0
-            if Value(layout, function) in self._leading and self.is_complete:
+            if Value(layout, function) in self._leading and self.instructions_left:
                 self.on_path()
                 self.trace(layout, function)
 

@@ -7,15 +7,19 @@ tells what the code may do, in a time that is linear in the code that it enters.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tvmbuild.binary.code.instructions import IMAGE, ZERO, Kind, Operation, vector
-from tvmbuild.binary.code.layout import Layout, Pointer
+from tvmbuild.binary.code.layout import Layout
+from tvmbuild.binary.code.relocations import Pointer
 from tvmbuild.binary.code.values import STACK, Argument, Value
 
 MAX_INSTRUCTIONS = 400_000
 """How many instructions one tracer reads. What lies past that is unknown."""
-_MAX_DEPTH = 40
+MAX_DEPTH = 150
+"""How many calls deep a trace goes. Each takes three of Python's frames."""
 _MAX_STACK_WORDS = 2048
+"""Each branch copies the stack, so only this many words of it are kept: the newest."""
 _ACCESSOR_SIZE = 160
 """Without optimisation every `begin()` and `data()` is a call, to a function under this size."""
 _NEVER_RETURN = (
@@ -35,6 +39,9 @@ class _State:
     registers: dict[int, Value | None]
     stack: dict[int, Value | None]
 
+    def copy(self) -> "_State":
+        return _State(self.registers.copy(), self.stack.copy())
+
 
 class Tracer:
     """Subclass it, and override the hooks for the events of interest."""
@@ -46,11 +53,14 @@ class Tracer:
         self.is_straight = True
         """Whether the trace has met no condition, passed over no call and used no vector."""
         self._stack: dict[int, Value | None] = {}
+        self._forgotten: set[int] = set()
+        """The places on the stack whose values were dropped to make room."""
+        self._has_gaps = False
 
     def resolve(self, layout: Layout, symbol: str) -> Value:
         """Return the address that the loader gives a library for a symbol: by default its own."""
-        definition = layout.definitions.get(symbol)
-        return Value(layout, definition.address) if definition else Value(symbol)
+        address = layout.own_address(Pointer(symbol, 0))
+        return Value(symbol) if address is None else Value(layout, address)
 
     def enters(self, function: Value, arguments: Arguments) -> bool:
         """Return whether to follow a call. By default only accessors are followed."""
@@ -72,7 +82,8 @@ class Tracer:
 
     @property
     def is_complete(self) -> bool:
-        return self.instructions_left > 0
+        """Whether no limit, and no instruction that the decoder lacks, has cut a path short."""
+        return self.instructions_left > 0 and not self._has_gaps
 
     def trace(self, layout: Layout, function: int) -> Value | None:
         """Follow a function, and return its result on the first path that returns."""
@@ -82,6 +93,7 @@ class Tracer:
             for position, register in enumerate(machine.ARGUMENTS)
         }
         registers[machine.STACK_POINTER] = Value(STACK)
+        self._forgotten.clear()
         returns = self._function(Value(layout, function), _State(registers, {}))
         if not returns:
             return None
@@ -93,6 +105,7 @@ class Tracer:
         if place is None or place.base is None:
             return None
         if place.base is STACK:
+            self._has_gaps |= place.offset in self._forgotten and place.offset not in self._stack
             return self._stack.get(place.offset) if place.is_exact else None
         self.on_load(place)
         layout = place.base
@@ -102,6 +115,11 @@ class Tracer:
             if not layout.is_writable(place.offset):
                 return Value(None, int.from_bytes(layout.read(place.offset, width), "little"))
         return place.contents()
+
+    def store(self, place: Value | None, value: Value) -> None:
+        """Let a hook write to the stack, as the function that is called would."""
+        if place and place.base is STACK and place.is_exact:
+            self._store_on_stack(self._stack, place.offset, value)
 
     def _address(self, layout: Layout, pointer: Pointer) -> Value:
         start = Value(layout) if pointer.symbol is None else self.resolve(layout, pointer.symbol)
@@ -140,6 +158,9 @@ class Tracer:
             self.instructions_left -= 1
             operations, size = layout.instruction(address)
             if not size:
+                # Zeros are a trap, and what lies outside every function may be data.
+                is_inside = layout.known_function(address) is not None
+                self._has_gaps |= is_inside and any(layout.read(address + 2, 2))
                 return False
             address += size
             for operation in operations:
@@ -154,12 +175,15 @@ class Tracer:
                 if kind is Kind.BRANCH:
                     self.is_straight = False
                     if operation.offset not in seen:
-                        other = _State(state.registers.copy(), state.stack.copy())
-                        paths.append((operation.offset, other))
+                        paths.append((operation.offset, state.copy()))
                 elif kind is Kind.CALL:
                     self._call(layout, target, state, layout.architecture.RETURN_ADDRESS_SIZE)
                 elif operation.base == IMAGE and not self._is_tail_call(layout, operation.offset):
                     address = operation.offset
+                elif cases := _cases(layout, address - size, target):
+                    self.is_straight = False
+                    paths += [(case, state.copy()) for case in cases if case not in seen]
+                    return False
                 else:
                     self._call(layout, target, state, 0)
                     return True
@@ -182,10 +206,18 @@ class Tracer:
         elif kind is Kind.MASK:
             registers[register] = _masked(base, offset)
         elif base and base.base is STACK:
-            if base.is_exact and len(state.stack) < _MAX_STACK_WORDS:
-                state.stack[base.offset + offset] = registers.get(register)
+            if base.is_exact:
+                self._store_on_stack(state.stack, base.offset + offset, registers.get(register))
         elif base and base.base is not None:
             self.on_store(base.plus(offset), registers.get(register))
+
+    def _store_on_stack(self, stack: dict[int, Value | None], at: int, value: Value | None) -> None:
+        stack.pop(at, None)
+        stack[at] = value
+        if len(stack) > _MAX_STACK_WORDS:
+            oldest = next(iter(stack))
+            if stack.pop(oldest) is not None:
+                self._forgotten.add(oldest)
 
     def _call(self, layout: Layout, target: Value | None, state: _State, pushed: int) -> None:
         machine, registers = layout.architecture, state.registers
@@ -200,7 +232,7 @@ class Tracer:
             if name in _NEVER_RETURN or (name.startswith("_ZSt") and "__throw_" in name):
                 raise PathEnds
             result, self.is_straight = self.on_import_call(name, arguments), False
-        elif target and top and self._can_enter(target) and self.enters(target, arguments):
+        elif target and top and self._follows(target, arguments):
             registers[machine.STACK_POINTER] = top.plus(-pushed)
             if not (returns := self._function(target, state)):
                 raise PathEnds
@@ -215,22 +247,37 @@ class Tracer:
                 state.stack.pop(arguments[0].offset, None)
         state.registers = kept | {0: result}
 
-    def _can_enter(self, target: Value) -> bool:
-        return (
-            isinstance(target.base, Layout)
-            and target.is_exact
-            and target.base.is_code(target.offset)
-            and len(self.callers) < _MAX_DEPTH
-            and target not in self.callers
-        )
+    def _follows(self, target: Value, arguments: Arguments) -> bool:
+        is_code = isinstance(target.base, Layout) and target.base.is_code(target.offset)
+        if not (is_code and target.is_exact) or target in self.callers:
+            return False
+        if not self.enters(target, arguments):
+            return False
+        self._has_gaps |= len(self.callers) >= MAX_DEPTH
+        return len(self.callers) < MAX_DEPTH
+
+
+def _cases(layout: Layout, jump: int, target: Value | None) -> list[int]:
+    """Return where a jump may lead if it goes through the table of a `switch`, and else nothing.
+
+    That is after each instruction of its function that does not go on to the next.
+    """
+    if not target or target.base is not layout or target.is_exact:
+        return []
+    instructions = layout.instructions(layout.known_function(jump) or range(0))
+    return [
+        address
+        for (_, before), (address, _) in pairwise(instructions)
+        if before and before[-1].kind in (Kind.JUMP, Kind.RETURN, Kind.TRAP)
+    ]
 
 
 _ON_DATA = (Kind.SET, Kind.LOAD, Kind.STORE, Kind.INDEX, Kind.MASK)
 
 
-def _indexed(one: Value | None, other: Value | None) -> Value | None:
+def _indexed(first: Value | None, second: Value | None) -> Value | None:
     """Return the sum of two registers: an unknown place within whichever of them is a pointer."""
-    pointers = [value for value in (one, other) if value and value.base is not None]
+    pointers = [value for value in (first, second) if value and value.base is not None]
     addresses = [value for value in pointers if not isinstance(value.base, Value | Argument)]
     return (addresses or pointers)[0]._replace(is_exact=False) if pointers else None
 

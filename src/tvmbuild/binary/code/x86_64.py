@@ -7,6 +7,7 @@ passed over at the speed of C.
 import re
 from collections.abc import Iterator
 
+from tvmbuild.binary import search
 from tvmbuild.binary.code.instructions import Operation, Reference
 from tvmbuild.binary.code.x86_64_operations import Instruction
 
@@ -14,8 +15,9 @@ ARGUMENTS: tuple[int, ...] = (7, 6, 2, 1, 8, 9)  # rdi, rsi, rdx, rcx, r8, r9
 CALLEE_SAVED: tuple[int, ...] = (3, 4, 5, 12, 13, 14, 15)
 STACK_POINTER = 4
 RETURN_ADDRESS_SIZE = 8
-RELATIVE_RELOCATION = 8
-SYMBOL_RELOCATIONS: tuple[int, ...] = (1, 6, 7)  # R_X86_64_64, GLOB_DAT and JUMP_SLOT
+ALIGNMENT = 1
+RELATIVE_RELOCATION, GOT_RELOCATION, PLT_RELOCATION = 8, 6, 7
+SYMBOL_RELOCATIONS: tuple[int, ...] = (1, GOT_RELOCATION, PLT_RELOCATION)  # 1 is R_X86_64_64
 
 
 def _one_of(values: Iterator[int]) -> str:
@@ -89,6 +91,12 @@ _NEXT_REFERENCE = re.compile(rf"(?:{_PLAIN})*+()(?:{_ANY}|.|\Z)".encode(), re.DO
 _PLT_ENTRY = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb.{4})?\xf2?\xff\x25(.{4})", re.DOTALL)
 
 
+# What precedes a displacement: call, jmp or jcc; or mov, lea, push, call or jmp relative to RIP.
+_BEFORE_DISPLACEMENT = re.compile(
+    rf"(?:[\xe8\xe9]|\x0f[\x80-\x8f]|[\x8b\x8d\xff]{_modrm(0, 5)})\Z".encode()
+)
+
+
 def _signed(data: bytes) -> int:
     return int.from_bytes(data, "little", signed=True)
 
@@ -107,6 +115,23 @@ def references(code: bytes, address: int) -> Iterator[Reference]:
             head = code[match.start(1) : start - 1]
             width = Instruction(head, operand, 0, 0).width if head[-1] != 0x8D else 0
             yield Reference(start, start + 4, address + end + _signed(operand[1:]), False, width)
+
+
+def references_to(code: bytes, address: int, target: int) -> Iterator[int]:
+    """Yield the address of the opcode of each instruction that branches to or takes from `target`.
+
+    The displacement that leads there falls by one from each byte to the next. So its upper three
+    bytes stay the same for 256 bytes, and can be searched for without decoding the code.
+    """
+    at_start = target - address - 4
+    upper = range(at_start >> 8, (at_start - len(code) >> 8) - 1, -1)
+    needles = search.little_endian(upper, 3)
+    for position in search.find_by_window(code, needles, (at_start & 0xFF) - 254, 256):
+        start = position - 1
+        if start > 0 and code[start] == at_start - start & 0xFF:
+            opcode = _BEFORE_DISPLACEMENT.search(code, max(start - 2, 0), start)
+            if opcode:
+                yield address + opcode.start()
 
 
 def plt_slot(code: bytes, address: int) -> int | None:

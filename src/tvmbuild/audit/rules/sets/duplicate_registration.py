@@ -100,7 +100,11 @@ def _if_both_load(graph: LinkGraph, overlap: Overlap) -> _Verdict | None:
             return _Verdict(Severity.WARNING, overlap, risky, why, order)
     if overlap.is_complete:
         return None
-    limit = "is too large to follow" if is_readable(one) else "is for a machine that is not read"
+    limit = (
+        "is too large or too deep to follow"
+        if is_readable(one)
+        else "is for a machine that is not read"
+    )
     why = f"Both register names with tvm-ffi, and the code that does so {limit}."
     severity = Severity.WARNING if is_readable(one) else Severity.NOTE
     return _Verdict(severity, overlap, (), why, "import both in one Python to see that they load")
@@ -114,7 +118,8 @@ def _finding(run: Run, verdict: _Verdict) -> tuple[Subject, Finding]:
         kind, text, _ = verdict.names[0]
         shown = demangle(text).removeprefix("typeinfo for ")
         more = f" and {counted(len(verdict.names) - 1, 'other name')}" if verdict.names[1:] else ""
-        what = f"both register the {kind} {shown}{more}"
+        verb = "both register" if is_readable(one) else "may both register"
+        what = f"{verb} the {kind} {shown}{more}"
     fix = advice(verdict.cure)
     is_installed = any(node.package.distribution.installed for node in (one, other))
     if verdict.severity == Severity.ERROR and is_installed:

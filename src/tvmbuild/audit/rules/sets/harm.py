@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tvmbuild.abi.tvm_ffi import differences, records, symbols
+from tvmbuild.abi.tvm_ffi import inline_copies
 from tvmbuild.abi.tvm_ffi.header_match import HeaderMatch
 from tvmbuild.audit.findings import Severity
 from tvmbuild.audit.subjects import Run
 from tvmbuild.binary.code.shared_state import Sharing
-from tvmbuild.linking.families import llvm
+from tvmbuild.linking.families import collisions
 from tvmbuild.linking.families.tvm_ffi import is_ffi, is_ffi_distribution
 from tvmbuild.linking.interposition import Evidence, is_replaced, sizes_differ
 from tvmbuild.linking.loader import Binding
@@ -39,15 +39,21 @@ _SHARING = {
     ),
     Sharing.UNKNOWN: (
         Severity.WARNING,
-        "Its initialisers use these symbols, and are too large to follow, so it is unknown whether "
-        "they set up the first library's state again.",
+        "The code that sets up the state behind these symbols is too large or too deep to follow, "
+        "so it is unknown whether the two libraries come to share that state.",
+    ),
+    Sharing.NOT_DECODED: (
+        Severity.WARNING,
+        "Machine code is read only in ELF for x86-64 and aarch64, so it is unknown whether the two "
+        "copies differ, and whether they hold state that both libraries set up.",
     ),
 }
 
 
 class Harm(NamedTuple):
     severity: Severity
-    family: Literal["llvm", "tvm-ffi", "other"]
+    family: str
+    """Either "tvm-ffi", the name of an exclusive library in collisions.toml, or else "other"."""
     why: str
     bindings: Sequence[Binding]
 
@@ -63,32 +69,34 @@ def gravest(run: Run, bindings: Sequence[Binding], *, linked: bool) -> Harm | No
     for binding in bindings:
         name = binding.meant.symbol.name
         # Without both sides' headers, tvm-ffi's code is judged as anyone's is.
-        if is_ffi(name) and all(_headers(run, one.library).bounded for one in binding[1:]):
-            families["ffi"].append(binding)
-        elif llvm.is_llvm(name):
-            families["llvm"].append(binding)
+        if is_ffi(name) and all(_headers(run, copy.library).bounded for copy in binding[1:]):
+            families["tvm-ffi"].append(binding)
+        elif library := collisions.exclusive_owner(name):
+            families[library].append(binding)
         elif not (from_ffi and is_ffi(name)):
             families["replaced" if is_replaced(binding) else "other"].append(binding)
-    harms = [_ffi(run, families["ffi"]), None if linked else _llvm(families["llvm"])]
+    harms = [_ffi(run, families["tvm-ffi"])]
+    if not linked:
+        harms += [_exclusive(name, families[name]) for name in collisions.exclusive_libraries()]
     if not linked and not any(harm and harm.severity == Severity.ERROR for harm in harms):
         assert run.interpositions
         evidence = run.interpositions.evidence
-        harms += [_state(evidence, families["other"]), _other(evidence, families["other"])]
+        harms += [
+            _shared_state(evidence, families["other"]),
+            _differing_copies(evidence, families["other"]),
+        ]
         harms.append(_half_replaced(families["replaced"]))
     return max(filter(None, harms), key=lambda harm: harm.severity.rank, default=None)
 
 
-def _llvm(bindings: Sequence[Binding]) -> Harm | None:
+def _exclusive(name: str, bindings: Sequence[Binding]) -> Harm | None:
+    """Return the harm in sharing symbols of a library that a process can hold only once."""
+    library = collisions.exclusive_libraries()[name]
     strong = any(binding.meant.symbol.binding == "global" for binding in bindings)
-    if strong or len({binding.meant.symbol.name for binding in bindings}) > llvm.FEW:
-        why = (
-            "Each has its own LLVM. The second one's static constructors run on the first one's "
-            "code and registries, which crashes even if both are the same release."
-        )
-        return Harm(Severity.ERROR, "llvm", why, bindings)
+    if strong or len({binding.meant.symbol.name for binding in bindings}) > library.few:
+        return Harm(Severity.ERROR, name, library.fatal, bindings)
     if differing := [binding for binding in bindings if sizes_differ(binding)]:
-        why = "These are a few inline copies from two LLVMs: a crash is possible, but unlikely."
-        return Harm(Severity.WARNING, "llvm", why, differing)
+        return Harm(Severity.WARNING, name, library.unlikely, differing)
     return None
 
 
@@ -98,55 +106,40 @@ def _headers(run: Run, library: Node) -> HeaderMatch:
 
 
 def _ffi(run: Run, bindings: Sequence[Binding]) -> Harm | None:
-    """tvm-ffi's inline code differs in size from compiler to compiler. What counts is layout."""
+    """Return the harm in sharing tvm-ffi's inline code, as the two sides' headers show it."""
     if not bindings:
         return None
-    ours, theirs = (_headers(run, copy.library) for copy in bindings[0][1:])
-    platform = records.platform_of(bindings[0].meant.library.binary)
-    changes = [
-        change
-        for one in ours.releases
-        for other in theirs.releases
-        for change in differences.layouts(one, other, platform)
-    ]
-    sides = f"They were compiled with different tvm-ffi headers ({ours}; and {theirs})"
-    names = (str(copy.library.package) for copy in bindings[0][1:])
-    clashes = {
-        binding: clash
-        for binding in bindings
-        if (
-            clash := differences.clash(
-                binding.meant.symbol.name, ours.releases, theirs.releases, platform
-            )
-        )
-    }
-    if clashes:
-        clash = next(iter(clashes.values()))
-        why = (
-            f"{sides}: {clash.describe(*names)}. The wrong deleter frees what is not there, so "
-            "the process crashes when the first such object is dropped."
-        )
-        return Harm(Severity.ERROR, "tvm-ffi", why, list(clashes))
-    for change in changes:
-        if touching := [b for b in bindings if symbols.mentions(b.meant.symbol.name, change.name)]:
-            why = f"{sides}: {change.describe(*names)}, and this inline code handles one."
-            return Harm(Severity.WARNING, "tvm-ffi", why, touching)
-    return None
+    meant, bound = bindings[0].meant.library, bindings[0].bound.library
+    found = inline_copies.mismatch(
+        [binding.meant.symbol.name for binding in bindings],
+        (_headers(run, meant), _headers(run, bound)),
+        (str(meant.package), str(bound.package)),
+        meant.binary,
+    )
+    if not found:
+        return None
+    touching = [binding for binding in bindings if binding.meant.symbol.name in found.symbols]
+    severity = Severity.ERROR if found.is_fatal else Severity.WARNING
+    return Harm(severity, "tvm-ffi", found.why, touching)
 
 
 def _half_replaced(bindings: Sequence[Binding]) -> Harm | None:
-    for user, (meant, _), (winner, _) in bindings[:1]:
-        asked = user.references({s.name for s in meant.exports}) if user is not meant else ()
-        if left := sorted(name for name in asked if name not in winner.exports):
-            why = (
-                f"That one is an older release of {meant.member}, and lacks {left[0]}. So the "
-                "calls are split between two copies, each with state of its own."
-            )
-            return Harm(Severity.WARNING, "other", why, bindings)
-    return None
+    """Return the harm in getting an older release of a library for only some of the calls."""
+    if not bindings:
+        return None
+    user, (meant, _), (winner, _) = bindings[0]
+    asked = user.references({s.name for s in meant.exports}) if user is not meant else ()
+    if not (left := sorted(name for name in asked if name not in winner.exports)):
+        return None
+    why = (
+        f"That one is an older release of {meant.member}, and lacks {left[0]}. So the "
+        "calls are split between two copies, each with state of its own."
+    )
+    return Harm(Severity.WARNING, "other", why, bindings)
 
 
-def _state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
+def _shared_state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
+    """Return the harm in the state that the two libraries come to share."""
     state = evidence.states.get((bindings[0].user, bindings[0].bound.library)) if bindings else None
     if state and (through := [b for b in bindings if b.meant.symbol.name in state.symbols]):
         severity, why = _SHARING[state.how]
@@ -154,7 +147,8 @@ def _state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
     return None
 
 
-def _other(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
+def _differing_copies(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
+    """Return the harm in getting a copy that differs."""
     differing = [binding for binding in bindings if binding in evidence.differing]
     if grave := list(filter(evidence.is_in_source, differing)):
         pair = grave[0].meant.library, grave[0].bound.library
@@ -176,4 +170,10 @@ def _other(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
             "compilers differed, and corrupts memory if the headers did."
         )
         return Harm(Severity.WARNING, "other", why, differing)
+    if undecided := [binding for binding in bindings if binding in evidence.undecided]:
+        why = (
+            "The two copies are of one size, but they and what they refer to could not be compared "
+            "to the end, so it is unknown whether they are the same."
+        )
+        return Harm(Severity.WARNING, "other", why, undecided)
     return None
