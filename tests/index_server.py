@@ -66,6 +66,11 @@ class _Handler(SimpleHTTPRequestHandler):
             return self.send_error(401)
         return super().send_head()
 
+    def end_headers(self) -> None:
+        if self.index.login:  # git sends a password only when it is asked for one.
+            self.send_header("WWW-Authenticate", 'Basic realm="index"')
+        super().end_headers()
+
     def log_message(self, *_) -> None:
         pass
 

@@ -70,3 +70,18 @@ def test_a_version_from_a_variable_stays_in_reports(monkeypatch):
     report = "/cache/demo-0.1.11-py3-none-any.whl needs other==0.1.11"
 
     assert redacted(report) == report
+
+
+@pytest.mark.parametrize(
+    ("path", "is_secret"),
+    [
+        ("a1b2c3d4e5f6a7b8/simple/", True),
+        ("t/ab-12345678-1234-1234/channel", True),
+        ("company-releases-2027/simple/", False),
+        (f"packages/ab/{'0f' * 30}/demo-1-py3-none-any.whl", False),
+    ],
+)
+def test_a_step_of_a_path_is_masked_if_it_looks_like_a_token(path, is_secret):
+    redaction.remember_addresses(address := f"https://host/{path}")
+
+    assert (redacted(address) != address) == is_secret

@@ -26,7 +26,11 @@ _QUERY_VALUE = re.compile(
 )
 _BARE_QUERY = re.compile(r"(https?://?[^\s?]{1,2000}\?)([\w.%+/-]*[\w%+/-])(?![\w.%+/-]*=)")
 _ADDRESS = re.compile(r"(?<![\w+])(?!file:)[a-z][a-z0-9+]*://\S+")
-_TOKEN_IN_PATH = re.compile(r"(?<=/)(?=[\w-]*\d)[\w-]{16,}(?=/)")
+# Anaconda's `/t/TOKEN`, or a long run of letters and digits that is not the folder of a file: an
+# index names that folder for the file's hash.
+_TOKEN_IN_PATH = re.compile(
+    r"(?<=/t/)[\w-]{16,}|(?<=/)(?=[\w-]*\d)(?=[\w-]*[^\W_]{16})[\w-]+(?=/(?![^/]*\.\w)|$)"
+)
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|(^|_)(PASS|PAT|KEY|AUTH))$")
 _INSTALLER_VARIABLE = re.compile(r"(PIP|UV|CONDA|RATTLER|TVMBUILD)_|.*_PROXY$", re.IGNORECASE)

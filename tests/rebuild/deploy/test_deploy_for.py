@@ -137,7 +137,8 @@ def test_the_guides_model_with_no_cross_compiler(server, tmp_path, request):
     port, code = servers.free_port(), re.search(r"(?s)```python\n(.*?)```", guide)[1]
     code = re.sub(r"Target\(\{.*\}\)", "Target('llvm')", code).replace("9090", str(port))
     python = venvs.create(tmp_path / "env", shutil.which("python3"))
-    venvs.install(python, ["-r", built("--deploy-for", PUBLISHED) / "host-wheels.txt"])
+    pins = (built("--deploy-for", PUBLISHED) / "host-wheels.txt").read_text()
+    venvs.install(python, pins.splitlines())
     with servers.serving([server, f"--port={port}"], port):
         answer = subprocess.check_output([python, "-c", code], cwd=tmp_path, text=True)
 

@@ -27,6 +27,7 @@ _NAMES_INDEX = (*LOCATIONS, "index", "no-index", "torch-backend")
 _UV_CHOICES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PRERELEASE", "UV_RESOLUTION")
 _UV_PLACES = ("UV_PYTHON", "UV_PROJECT", "UV_WORKING", "UV_MANAGED", "UV_FROZEN", "UV_LOCKED")
 _UV_INDEXES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_CONFIG_FILE")
+_DIRECT_ADDRESS = re.compile(r"""(?:@ *|\b(?:url|git) *= *["'])([\w+]+://[^\s"']+)""")
 
 
 class UnresolvableError(FetchError):
@@ -97,6 +98,8 @@ class Installer:
         name, as with a proxy of its own.
         """
         addresses = [*map(without_credentials, self.settings.addresses), *self.settings["link"]]
+        if (project := self.folder / "pyproject.toml").is_file():
+            addresses += _DIRECT_ADDRESS.findall(project.read_text("utf-8", "replace"))
         keys = [*self.uv_settings["project-key"], *(name for name, _ in self._given)]
         return not (
             self.uv_settings.is_on("no-cache")

@@ -40,8 +40,10 @@ def install(
     excludes: Iterable[str] = (),
 ) -> None:
     """Install wheels and requirements with their dependencies. Nothing is built from source."""
-    lines = (r.absolute().as_uri() if isinstance(r, Path) else r for r in requirements)
-    with Installer(is_own=True) as installer:
+    lines = [r.absolute().as_uri() if isinstance(r, Path) else r for r in requirements]
+    # An address with a token must keep uv from its cache, which would store the address.
+    links = [("link", line) for line in lines if "://" in line]
+    with Installer(given=links, is_own=True) as installer:
         command = ["install", "-r", "-", "--only-binary=:all:", *uv_options]
         for name, listed in (("overrides", [*overrides]), ("excludes", [*excludes])):
             (path := installer.scratch / f"{name}.txt").write_text("\n".join(listed), "utf-8")

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import HTTPError
 
 from filelock import FileLock
 from packaging.requirements import Requirement
@@ -150,6 +151,8 @@ def _download(url: str, sha256: str | None) -> Path:
             with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
                 shutil.copyfileobj(response, file)
         except (OSError, ValueError, HTTPException) as error:
+            if isinstance(error, HTTPError):
+                error.close()  # It holds the connection.
             raise FetchError(f"cannot download {url}: {error}") from None
         _check_hash(name, sha256, storage.sha256_of(partial))
     return path

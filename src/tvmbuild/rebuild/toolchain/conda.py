@@ -3,10 +3,12 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from tvmbuild import storage
+from tvmbuild import redaction, storage
 from tvmbuild.errors import FetchError
 from tvmbuild.rebuild.recipes.locks import CondaPackages
 
@@ -18,7 +20,19 @@ _CHECK = "check the network; TVMBUILD_CONDA_CHANNEL names a mirror of conda-forg
 
 
 def _channel() -> str:
-    return os.environ.get("TVMBUILD_CONDA_CHANNEL") or "conda-forge"
+    channel = os.environ.get("TVMBUILD_CONDA_CHANNEL") or "conda-forge"
+    redaction.remember_addresses(channel)
+    return channel
+
+
+@contextmanager
+def _repodata_folder() -> Iterator[Path]:
+    """Yield a folder for rattler's copy of the channel's index, which includes its address."""
+    if redaction.redacted(channel := _channel()) == channel:
+        yield storage.cache_dir() / "conda" / "repodata"
+    else:
+        with tempfile.TemporaryDirectory(prefix="tvmbuild-repodata-") as folder:
+            yield Path(folder)
 
 
 def resolve(specs: Sequence[str], arch: str, glibc: str) -> CondaPackages:
@@ -34,22 +48,23 @@ def _solve(specs: Sequence[str], subdir: str, facts: dict[str, str]) -> CondaPac
     import rattler
 
     try:
-        records = asyncio.run(
-            rattler.solve(
-                [_channel()],
-                specs,
-                gateway=rattler.Gateway(storage.cache_dir() / "conda" / "repodata"),
-                platforms=[rattler.Subdir(subdir), rattler.Subdir("noarch")],
-                virtual_packages=[
-                    rattler.GenericVirtualPackage(
-                        rattler.PackageName(name),
-                        rattler.Version(version),
-                        rattler.BuildString("0"),
-                    )
-                    for name, version in facts.items()
-                ],
+        with _repodata_folder() as repodata:
+            records = asyncio.run(
+                rattler.solve(
+                    [_channel()],
+                    specs,
+                    gateway=rattler.Gateway(repodata),
+                    platforms=[rattler.Subdir(subdir), rattler.Subdir("noarch")],
+                    virtual_packages=[
+                        rattler.GenericVirtualPackage(
+                            rattler.PackageName(name),
+                            rattler.Version(version),
+                            rattler.BuildString("0"),
+                        )
+                        for name, version in facts.items()
+                    ],
+                )
             )
-        )
     except Exception as error:  # rattler's exceptions share no base
         raise FetchError(f"cannot resolve {', '.join(specs)}: {error}", _CHECK) from None
     packages = {}
@@ -93,3 +108,8 @@ def install(packages: CondaPackages, prefix: Path, arch: str) -> None:
         )
     except Exception as error:
         raise FetchError(f"cannot install the toolchain: {error}", _CHECK) from None
+    finally:
+        # rattler notes where each package came from, credentials included.
+        for note in prefix.glob("conda-meta/*.json"):
+            text = note.read_text("utf-8")
+            note.write_text(text.replace(base, redaction.redacted(base)), "utf-8")
