@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from tests.pysource.test_spellings import GLOBAL, cases, members
+from tests.pysource.packages import GLOBAL, cases, members
 from tvmbuild.pysource.index import SMALL_DISTRIBUTION, SourceIndex, index_sources
 
 PADDING = {"host/padding.py": b"#" * SMALL_DISTRIBUTION}

@@ -17,15 +17,8 @@ SMALL_DISTRIBUTION = 64_000
 """Up to so many bytes of source, every statement of a distribution that may load is evaluated."""
 
 _LISTS_LOADED_LIBRARIES = (b"/maps", b"memory_maps", b"dl_iterate_phdr", b"dllist", b"_dyld_get_")
-_IMPORTS_TVM_FFI = re.compile(rb"from\s+tvm_ffi[\w.]*\s+import|import\s+tvm_ffi")
+_IMPORTS_TVM_FFI = re.compile(rb"from\s+tvm_ffi[\w.]*\s+import|import\s+(?:[\w.]+, *)*tvm_ffi")
 
-_NEVER_TAKE_A_MODE = loaders.LOADER_OBJECTS | {"LibraryLoader", "WinDLL", "OleDLL"}
-_NEVER_TAKE_A_MODE |= loaders.PROVIDERS.keys() - {
-    loaders.last_name(name)
-    for loader in loaders.THIRD_PARTY
-    if not loader.is_always_local
-    for name in loader.names
-}
 _MODE_IS_OPTIONAL = {"CDLL", "PyDLL", "LoadLibrary", "dlopen"}
 _STRING = rb""""[^"\\\n]*+"|'[^'\\\n]*+'"""
 _NESTED = rb"""\((?:[^()"'#]|%s|\((?:[^()"'#]|%s|\([^()"'#]*+\))*+\))*+\)""" % (_STRING, _STRING)
@@ -47,8 +40,8 @@ class SourceIndex(msgspec.Struct, frozen=True, omit_defaults=True):
     """The bytes in its modules."""
     loader_words: dict[str, tuple[str, ...]] = {}
     """The members that name a loader or a flag of dlopen, each with those names."""
-    passes_mode: bool = False
-    """Some member may hand a mode to a loader, or hands a loader on to code that may."""
+    mode_passers: tuple[str, ...] = ()
+    """Those of them that may give a loader a mode, or hand a loader on to code that may."""
     names_ctypes: bool = False
     tvm_ffi_users: tuple[str, ...] = ()
     """The members that import tvm_ffi."""
@@ -71,21 +64,22 @@ class SourceIndex(msgspec.Struct, frozen=True, omit_defaults=True):
         """
         # dyld takes a call of dlopen with no flags as global.
         is_implied = system == "macho" and any("dlopen" in w for w in self.loader_words.values())
-        return self.passes_mode or is_implied or self.is_evaluated_whole
+        return bool(self.mode_passers) or is_implied or self.is_evaluated_whole
 
 
 def index_sources(sources: Mapping[str, bytes]) -> SourceIndex:
     """Return the index of a distribution's .py and .pth members. Each is read once."""
-    size, passes_mode, names_ctypes = 0, False, False
+    size, names_ctypes = 0, False
     loader_words: dict[str, tuple[str, ...]] = {}
-    tvm_ffi_users, library_listers = [], []
+    mode_passers, tvm_ffi_users, library_listers = [], [], []
     for member, source in sources.items():
         text = plain_text(source)
         size += len(text) if member.endswith(".py") else 0
         names_ctypes = names_ctypes or contains(text, b"ctypes")
         if mentions := loader_mentions(text):
             loader_words[member] = tuple(dict.fromkeys(word for word, _ in mentions))
-            passes_mode = passes_mode or _may_pass_mode(text, mentions)
+            if _may_pass_mode(text, mentions):
+                mode_passers.append(member)
         if contains(text, b"tvm_ffi") and _IMPORTS_TVM_FFI.search(text):
             tvm_ffi_users.append(member)
         for word in _LISTS_LOADED_LIBRARIES:
@@ -93,7 +87,12 @@ def index_sources(sources: Mapping[str, bytes]) -> SourceIndex:
                 library_listers.append(member)
                 break
     return SourceIndex(
-        size, loader_words, passes_mode, names_ctypes, tuple(tvm_ffi_users), tuple(library_listers)
+        size,
+        loader_words,
+        tuple(mode_passers),
+        names_ctypes,
+        tuple(tvm_ffi_users),
+        tuple(library_listers),
     )
 
 
@@ -105,7 +104,7 @@ def _may_pass_mode(text: bytes, mentions: list[tuple[str, int]]) -> bool:
 
 def _is_default_mode(text: bytes, word: str, end: int) -> bool:
     if word not in _MODE_IS_OPTIONAL:
-        return word in _NEVER_TAKE_A_MODE
+        return word in loaders.ALWAYS_LOCAL
     if text.startswith(b"(", end):
         return bool(_CALL_WITHOUT_MODE.match(text, end, end + 2000))
     is_only_named = _ONLY_NAMES_IT.search(text, max(end - 1000, 0), end)

@@ -72,3 +72,7 @@ PROVIDERS = _providers()
 WORDS = {*map(last_name, LOADERS - {CTYPES_INIT}), *BY_ATTRIBUTE, *LOADER_OBJECTS, *FLAG_NAMES}
 WORDS |= {"LibraryLoader"}
 """The identifiers by which a module that loads is recognised without parsing it."""
+ALWAYS_LOCAL = {*LOADER_OBJECTS, "LibraryLoader", "WinDLL", "OleDLL", *PROVIDERS} - {
+    last_name(name) for loader in THIRD_PARTY if not loader.is_always_local for name in loader.names
+}
+"""The words that cannot load globally, whatever their caller passes."""

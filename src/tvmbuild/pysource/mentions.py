@@ -15,6 +15,8 @@ _STEMS = (b"DLL", b"dll", b"dlopen", b"RTLD_", b"Library", b"load_lib", b"load_m
 _IN_WORD = re.compile(rb"\w")
 _WORD_END = re.compile(rb"\w*")
 _WORD_START = re.compile(rb"\w{0,40}\Z")
+_ENDS_IN_CODE = re.compile(rb"""(?:[^"']|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')*+""")
+_LONGEST_PROSE = 1000
 _QUOTES = re.compile(rb"\"\"\"|'''")
 
 
@@ -47,22 +49,27 @@ class LongStrings:
         return bool(self._open)
 
 
-def _is_prose(line: bytes, start_of_word: bytes) -> bool:
-    """Return whether the start of a line ends in a comment, or in a dotted name in a string."""
-    is_quoted = (line.count(b'"') + line.count(b"'")) % 2 and b"exec" not in line
-    is_dotted = line.removesuffix(start_of_word).endswith(b".")
-    return line.lstrip().startswith(b"#") or bool(is_quoted and is_dotted and b"{" not in line)
+def _is_prose(text: bytes, start: int) -> bool:
+    """Return whether a word is on a comment's line, or ends a dotted name in a one-line string."""
+    line_start = text.rfind(b"\n", max(start - _LONGEST_PROSE, 0), start) + 1
+    if start - line_start > _LONGEST_PROSE:
+        return False
+    before = text[line_start:start]
+    if before.lstrip().startswith(b"#"):
+        return True
+    may_be_code = b"exec" in before or b"eval" in before or b"{" in before
+    return before.endswith(b".") and not may_be_code and not _ENDS_IN_CODE.fullmatch(before)
 
 
 def _words_with(text: bytes, stem: bytes, wanted: Collection[str]) -> Iterator[tuple[str, int]]:
     """Yield each use of a wanted identifier that holds the stem, with the position of its end."""
     strings, position = LongStrings(text), 0
     while (position := find(text, stem, position)) >= 0:
-        before = text[max(position - 200, 0) : position].rpartition(b"\n")[2]
-        start, end = _WORD_START.search(before[-20:]), _WORD_END.match(text, position)
+        start = _WORD_START.search(text, max(position - 20, 0), position)
+        end = _WORD_END.match(text, position)
         assert start and end
         word = (start[0] + end[0]).decode()
-        if word in wanted and not _is_prose(before, start[0]) and not strings.cover(position):
+        if word in wanted and not _is_prose(text, start.start()) and not strings.cover(position):
             yield word, end.end()
         position = max(end.end(), position + 1)
 
@@ -77,9 +84,9 @@ def occurrences(text: bytes, word: bytes) -> Iterator[int]:
         position += 1
 
 
-def uses_word(text: bytes, word: bytes) -> bool:
-    """Return whether source code uses an identifier."""
-    return contains(text, word) and any(_words_with(text, word, {word.decode()}))
+def word_uses(text: bytes, word: bytes) -> Iterator[int]:
+    """Yield the position after each use of an identifier in source code."""
+    return (end for _, end in _words_with(text, word, {word.decode()}))
 
 
 def loader_mentions(text: bytes) -> list[tuple[str, int]]:

@@ -4,16 +4,18 @@ A byte search finds the modules that name a loader. Each function there that doe
 unknown arguments. If its callers could make it load something of note, they are sought in turn.
 """
 
+import ast
 import posixpath
 import re
 from collections import deque
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
 
 from stringzilla import contains
 
 from tvmbuild.pysource.index import SourceIndex
-from tvmbuild.pysource.loaders import LOADERS, PROVIDERS, WORDS
+from tvmbuild.pysource.loaders import ALWAYS_LOCAL, LOADERS, PROVIDERS, WORDS
 from tvmbuild.pysource.loads.context import Budget
 from tvmbuild.pysource.loads.entry_points import EntryPoints
 from tvmbuild.pysource.loads.evaluator import Evaluator
@@ -34,10 +36,10 @@ from tvmbuild.pysource.loads.values import (
     item_value,
     options,
 )
-from tvmbuild.pysource.mentions import uses_word
+from tvmbuild.pysource.mentions import word_uses
 
 _SMALL_MODULE = 16_000
-_PASSES_MODE = re.compile(rb"RTLD_|dlopen|DLL\([^\n]{0,200},")
+_SPELLS_MODE = re.compile(rb"RTLD_|dlopen|DLL\([^\n]{0,200},")
 _TRIALS = Budget(steps=20_000, steps_at_once=1_000, parsed_bytes=40_000)
 _SPECIAL = re.compile(r"__\w+__")
 
@@ -65,13 +67,17 @@ class Candidates:
         self.program = Program(layout, set(WORDS))
         self.wrappers: dict[tuple[str, Definition], None] = {}
         """The functions that load, with their modules. Each comes before those that call it."""
+        self.sharing: set[ast.AST] = set()
+        """Those of them that may load globally."""
         self._pending: deque[tuple[str, str, Interest, int]] = deque()
         self._asked: dict[tuple[str, str], Interest] = {}
-        self._tried: set[tuple[str, Definition]] = set()
+        self._tried: dict[tuple[str, Definition], Interest] = {}
         self._exported: set[tuple[str, str]] = set()
         self._bytes = dict(_CALLER_BYTES)
-        self._choosing_scope: set[str] = set()
-        """The modules that pass a mode to a loader, as far as their text tells."""
+        self.mode_words = WORDS - ALWAYS_LOCAL
+        """The names through which a caller can choose a mode, or the path of a global load."""
+        self.unfollowed: dict[str, str] = {}
+        """The modules that use such a name but lie past a limit, each with the name."""
         evaluator = Evaluator(self.program, _TRIALS)
         evaluator.importer.follows = "none"
         self._trial, self._recorder = EntryPoints(evaluator), evaluator.recorder
@@ -83,11 +89,11 @@ class Candidates:
                 if word not in PROVIDERS or word in words:
                     self.program.loading_modules.add(key)
                     self._ask(key, word, Interest.SCOPE, 0)
-            if key in self.program.loading_modules and _PASSES_MODE.search(layout.text(member)):
-                self._choosing_scope.add(key)
+            if member in index.mode_passers and _SPELLS_MODE.search(layout.text(member)):
+                self.program.choosing_mode.add(key)
         while self._pending:
             self._follow(*self._pending.popleft())
-        for key in self._choosing_scope:
+        for key in self.program.choosing_mode:
             while key in layout.modules or key in layout.module_folders:
                 if len(layout.source(key)) <= _SMALL_MODULE:
                     self.program.preparing.add(key)
@@ -107,9 +113,10 @@ class Candidates:
         for statement in outline.statements_that_mention(word):
             is_near = interest or hops < _HOPS[interest]
             for definition in outline.functions_that_mention(statement, word) if is_near else ():
-                is_new = (key, definition) not in self._tried
+                earlier = self._tried.get((key, definition))
+                is_new = earlier is None or (earlier < interest and word in self.mode_words)
                 if is_new and word in self.program.names(definition.node).words:
-                    self._tried.add((key, definition))
+                    self._tried[key, definition] = interest
                     self._follow_function(key, definition, word, interest, hops)
             names = statement.names
             if not interest or word not in names.words:
@@ -119,82 +126,130 @@ class Candidates:
                     self._mark(key, word, interest, hops - 1)
                 continue
             for name in sorted(names.binds):
-                if self._can_load(self._trial.value_of(key, name), depth=3):
+                if self._can_load(self._trial.value_of(key, name)):
+                    if word in self.mode_words:
+                        self.mode_words.add(name)
                     self._mark(key, name, interest, hops)
 
     def _follow_function(
         self, key: str, definition: Definition, word: str, interest: Interest, hops: int
     ) -> None:
-        found = min(interest, self._try(key, definition)) if interest else interest
+        found, takes_mode = self._try(key, definition) if interest else (interest, False)
+        found = min(interest, found)
         if found or word in WORDS:
             self.wrappers[key, definition] = None
         name = definition.node.name
         if definition.classes and _SPECIAL.fullmatch(name):
             name = definition.classes[-1]
+        if takes_mode and word in self.mode_words:
+            self.mode_words.add(name)
         self._mark(key, name, found, hops + (found <= Interest.PATH))
 
-    def _try(self, key: str, definition: Definition) -> Interest:
-        """Call a function with unknown arguments, and return how much its callers matter."""
-        trial, recorder = self._trial, self._recorder
+    def _try(self, key: str, definition: Definition) -> tuple[Interest, bool]:
+        """Call a function with unknown arguments.
+
+        Return how much its callers matter, and whether they can decide what is loaded globally.
+        """
+        recorder = self._recorder
         recorder.loads, recorder.scopes_for_callers = [], set()
-        result = trial.try_function(key, definition, use_defaults=False)
-        scopes = recorder.scopes_for_callers | {load.scope for load in recorder.loads}
+        result = self._trial.try_function(key, definition, use_defaults=False)
+        if any(load.scope != "local" for load in recorder.loads):
+            self.sharing.add(definition.node)
         if recorder.scopes_for_callers - {"local"}:
             self.program.generic.add(definition.node)
-        if scopes - {"local"} or trial.changed_flags_in_trial or self._can_load(result, depth=1):
-            return Interest.SCOPE
+            return Interest.SCOPE, True
+        if self._trial.changed_flags_in_trial or self._can_load(result):
+            return Interest.SCOPE, True
+        if definition.node in self.sharing:
+            return Interest.SCOPE, False
         if any(load.libraries and load.certain for load in recorder.loads):
-            return Interest.TIME
+            return Interest.TIME, False
         is_open = recorder.scopes_for_callers or any(load.libraries for load in recorder.loads)
-        return Interest.PATH if is_open else Interest.NONE
+        return Interest.PATH if is_open else Interest.NONE, False
 
-    def _can_load(self, value: Value, depth: int) -> bool:
+    def _can_load(self, value: Value) -> bool:
         """Return whether a value is a loader or a wrapper of one, or holds one."""
-        for option in options(item_value(value)):
-            parts: list[Value] = []
-            match option:
-                case External(name) if name in LOADERS or name == "sys.setdlopenflags":
-                    return True
-                case Function() if self.program.may_load(option):
-                    return True
-                case Instance(cls=External("ctypes.LibraryLoader")):
-                    return True
-                case Bound():
-                    parts = [option.callee, *option.args]
-                case Decorated():
-                    parts = [option.function]
-                case GeneratorContext():
-                    parts = [option.call.callee]
-                case Class():
-                    special = (v for k, v in option.slots.items() if _SPECIAL.fullmatch(k))
-                    parts = [*option.lineage[1:], *special]
-                case Instance():
-                    parts = [option.cls]
-                case Sequence():
-                    parts = list(option.items)
-                case Dictionary():
-                    parts = list(option.slots.values())
-            if depth and any(self._can_load(part, depth - 1) for part in parts[:16]):
-                return True
+        pending, seen = [value], set()
+        for part in pending:
+            for option in options(item_value(part)):
+                match option:
+                    case External(name) if name in LOADERS or name == "sys.setdlopenflags":
+                        return True
+                    case Function() if self.program.may_load(option):
+                        return True
+                    case Instance(cls=External("ctypes.LibraryLoader")):
+                        return True
+                if id(option) not in seen:
+                    seen.add(id(option))
+                    pending += _parts(option)
         return False
 
     def _mark(self, key: str, name: str, interest: Interest, hops: int) -> None:
         """Note that a name leads to a load, and look for its users."""
         self.program.loading_words.add(name)
         self._ask(key, name, interest if hops <= _HOPS[interest] else Interest.NONE, hops)
-        if not interest or hops >= _HOPS[interest] or (key, name) in self._exported:
+        is_last = hops >= _HOPS[interest]
+        takes_mode = interest == Interest.SCOPE and name in self.mode_words
+        if not interest or (is_last and not takes_mode) or (key, name) in self._exported:
             return
         self._exported.add((key, name))
         package = key.rpartition("/")[0]
         if b".%s import *" % posixpath.basename(key).encode() in self.layout.source(package):
             self._mark(package, name, interest, hops)
         for other in self._users(key, name, interest):
-            if other not in self.program.loading_modules:
-                if len(self.layout.source(other)) > self._bytes[interest]:
-                    continue
-                self._bytes[interest] -= len(self.layout.source(other))
-                self.program.loading_modules.add(other)
-            self._ask(other, name, interest, hops + 1)
+            if not is_last and self._admit(other, interest):
+                self._ask(other, name, interest, hops + 1)
+            elif takes_mode:
+                self.unfollowed.setdefault(other, name)
+
+    def _admit(self, key: str, interest: Interest) -> bool:
+        """Add a caller's module to those that are evaluated, and return whether there was room."""
+        if key not in self.program.loading_modules:
+            if len(self.layout.source(key)) > self._bytes[interest]:
+                return False
+            self._bytes[interest] -= len(self.layout.source(key))
+            self.program.loading_modules.add(key)
+        return True
+
+    def add_setters(self) -> bool:
+        """Let the modules run that change a setting of some mode. Return whether any is new."""
+        near_a_mode = {word for key in self.program.choosing_mode for word in self._near_mode(key)}
+        settings = {(key, name) for key, name in self.program.settings if name in near_a_mode}
+        found = set()
+        for key, name in settings:
+            found.update(self._assigning(key, name))
+            if not self.layout.source(key):
+                continue
+            for function in self.program.outline(self.layout.modules[key]).setters_of(name):
+                if function not in self.program.loading_words:
+                    found.update(self._users(key, function, Interest.SCOPE))
+                    self.program.loading_words.add(function)
+        found -= self.program.preparing
+        self.program.preparing |= found
+        return bool(found)
+
+    def _assigning(self, key: str, name: str) -> list[str]:
+        """Return the modules that name a module, and assign to an attribute like its variable."""
+        stem, assignment = posixpath.basename(key), f".{name} = "
+        texts = self._texts.items()
+        return [
+            other for other, text in texts if contains(text, assignment) and contains(text, stem)
+        ]
+
+    def _near_mode(self, key: str) -> Iterator[str]:
+        """Yield the words of the functions and top-level statements that spell a mode."""
+        outline = self.program.outline(self.layout.modules[key])
+        for statement in outline.statements:
+            if not statement.node or not _SPELLS_MODE.search(
+                outline.text(statement.first, statement.last)
+            ):
+                continue
+            yield from statement.names.words
+            for definition in outline.functions(statement):
+                if _SPELLS_MODE.search(
+                    outline.text(definition.node.lineno, definition.node.end_lineno)
+                ):
+                    yield from self.program.names(definition.node).words
 
     def _users(self, key: str, name: str, interest: Interest) -> list[str]:
         """Return the other modules that name both a function and its module, shallowest first."""
@@ -205,7 +260,7 @@ class Candidates:
             text = self._texts[other]
             if other != key and contains(text, word):
                 is_beside = self.layout.package_of(other) == package and b"from ." in text
-                if (is_beside or contains(text, stem)) and uses_word(text, word):
+                if (is_beside or contains(text, stem)) and any(word_uses(text, word)):
                     found.append(other)
         return sorted(found, key=by_depth)
 
@@ -224,3 +279,24 @@ class Candidates:
             for key, text in self._texts.items()
             if key in tops or (contains(text, suffix) and any(contains(text, e) for e in endings))
         ]
+
+
+def _parts(value: Value) -> list[Value]:
+    """Return the values that using this one may call."""
+    match value:
+        case Bound():
+            return [value.callee, *value.args]
+        case Decorated():
+            return [value.function]
+        case GeneratorContext():
+            return [value.call.callee]
+        case Class():
+            special = (slot for name, slot in value.slots.items() if _SPECIAL.fullmatch(name))
+            return [*value.lineage[1:], *special]
+        case Instance():
+            return [value.cls]
+        case Sequence():
+            return list(value.items)
+        case Dictionary():
+            return list(value.slots.values())
+    return []

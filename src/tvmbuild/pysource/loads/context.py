@@ -23,6 +23,7 @@ from tvmbuild.pysource.loads.values import (
     Module,
     Sequence,
     Value,
+    either,
     item_value,
     options,
 )
@@ -31,7 +32,6 @@ DEFAULT_IMPORT_FLAGS = 0x2
 REST = "**"
 """The keyword under which a call passes an unknown for every parameter that it does not name."""
 _STEPS_ALWAYS_GRANTED = 400
-_MAX_SEARCH_PATH = 32
 
 
 @dataclass
@@ -75,6 +75,8 @@ class Context(State, ABC):
         self.sys_path = Sequence([SITE])
         self.hook_depth: int | None = None
         """The depth of the stack at which a replacement of `CDLL.__init__` was entered."""
+        self._isolated = 0
+        self._too_deep: Site | None = None
         self._modules: dict[str, Module] = {}
         self._search_path: tuple[tuple[Value, ...], list[str]] = (), []
         """The items of `sys.path` as they were last seen, and the folders among them."""
@@ -93,18 +95,25 @@ class Context(State, ABC):
         frame = self.frame
         granted = max(min(self.budget.steps, self.budget.steps_at_once), _STEPS_ALWAYS_GRANTED)
         self.trail, self.fuel, self.stack, self.site, self.hook_depth = [], granted, [], site, None
+        self._isolated += 1
         try:
             code()
         except Jump:
             return False
         except RecursionError:
-            if may_load:
-                self.recorder.gave_up(site, "the code is nested too deeply to follow")
+            # Whatever was cut short may have been on its way to choosing a mode.
+            if may_load or self.program.choosing_mode:
+                self._too_deep = self._too_deep or site
             return False
         finally:
+            self._isolated -= 1
             self.budget.steps -= granted - self.fuel
             self.trail, self.fuel, self.stack, self.site, self.hook_depth, self.doubts = saved
             self.frame, self.withheld = frame, withheld
+            # Only the outermost run is sure to have room on the stack for recording it.
+            if self._too_deep and not self._isolated:
+                self.recorder.gave_up(self._too_deep, "the code is nested too deeply to follow")
+                self._too_deep = None
         return True
 
     def module(self, key: str) -> Module:
@@ -142,8 +151,10 @@ class Context(State, ABC):
 
     def _searched_folders(self) -> list[str]:
         if (items := self.sys_path.items) is not self._search_path[0]:
-            entries = (o for item in items[:_MAX_SEARCH_PATH] for o in options(item_value(item)))
-            self._search_path = items, [normal(e) for e in entries if isinstance(e, str)]
+            entries = (o for item in items for o in options(item_value(item)))
+            folders = dict.fromkeys(normal(entry) for entry in entries if isinstance(entry, str))
+            self._search_path = items, [f for f in folders if f in self.layout.module_folders]
+            self.fuel -= len(items) // 32
         return self._search_path[1]
 
     def branch(self, test: Value, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
@@ -157,6 +168,12 @@ class Context(State, ABC):
         """Return the values other than the default that the import flags may have."""
         flags = options(self.import_flags.slots["flags"])
         return [option for option in flags if option != DEFAULT_IMPORT_FLAGS]
+
+    def skip_imports(self, why: str) -> None:
+        """Note that code which is not followed may import any extension, if the flags matter."""
+        if (flags := self.changed_flags()) and self.recorder.scope(either(flags)) != "local":
+            extensions = sorted(self.layout.extensions)
+            self.recorder.imported_some(self.flags_site(), extensions, either(flags), why)
 
     def flags_site(self) -> Site:
         """Return the call that gave the import flags their present value."""

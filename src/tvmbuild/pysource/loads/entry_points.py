@@ -4,7 +4,6 @@ import posixpath
 from collections.abc import Callable
 from functools import partial
 
-from tvmbuild.pysource.loads import models
 from tvmbuild.pysource.loads.context import DEFAULT_IMPORT_FLAGS, REST
 from tvmbuild.pysource.loads.evaluator import Evaluator
 from tvmbuild.pysource.loads.layout import SITE
@@ -25,6 +24,7 @@ from tvmbuild.pysource.loads.values import (
     bounded,
     clock,
     either,
+    is_loader,
     options,
 )
 
@@ -121,7 +121,7 @@ class EntryPoints:
     def try_partials(self, key: str) -> None:
         """Call each `functools.partial` of a loader that a module offers."""
         for value in list(self._evaluator.module(key).slots.values()):
-            if isinstance(value, Bound) and value.args and models.is_loader(value.callee):
+            if isinstance(value, Bound) and value.args and is_loader(value.callee):
                 self._try(
                     Site(self._layout.modules[key], 1), partial(self._evaluator.call, value, [], {})
                 )

@@ -18,6 +18,8 @@ class Names:
     binds: set[str] = field(default_factory=set)
     changes: set[str] = field(default_factory=set)
     """The variables whose objects it may change, and those that it declares global."""
+    declares: set[str] = field(default_factory=set)
+    """The variables that it declares global."""
     calls: set[str] = field(default_factory=set)
     imports: bool = False
 
@@ -82,6 +84,7 @@ def _note(node: ast.AST, found: Names, *, into_functions: bool) -> list[Any]:
             found.binds.add(node.asname or node.name.partition(".")[0])
         case ast.Global():
             found.changes.update(node.names)
+            found.declares.update(node.names)
         case ast.AnnAssign() if node.value:
             return [node.target, node.value]
         case ast.ClassDef():

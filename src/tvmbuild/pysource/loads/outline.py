@@ -13,6 +13,8 @@ from tvmbuild.pysource.mentions import LongStrings, occurrences
 from tvmbuild.pysource.parsing import parse
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
+_NEAR_CALLS = 2
+"""Past so many calls, only a `global` statement counts as changing a variable."""
 _UNINDENTED = re.compile(rb"\n(?=[^\s#)\]}])(?:(@)|(?:def|class|async def) +(\w+)\b)?")
 
 
@@ -75,6 +77,7 @@ class Outline:
         self.statements = self._split(text)
         self._functions = {n: s for s in self.statements for n in s.names.binds if not s.node}
         self._changes: dict[str, set[str]] = {}
+        self._bodies: dict[str, Names | None] = {}
         self._lines_by_word: dict[str, list[int]] = {}
         self.writers: dict[str, list[int]] = defaultdict(list)
         """The indexes of the statements that may bind or change each name."""
@@ -85,7 +88,7 @@ class Outline:
             if isinstance(statement.node, Def):
                 self._functions[statement.node.name] = statement
             for callee in names.calls:
-                names.changes |= self._changed_by(callee, depth=2)
+                names.changes |= self.changed_by(callee)
             for name in names.binds | names.changes:
                 self.writers[name].append(index)
             if names.binds or names.changes:
@@ -133,15 +136,37 @@ class Outline:
             return not isinstance(statement.node.value, ast.Constant)
         return isinstance(statement.node, ast.For)
 
-    def _changed_by(self, function: str, depth: int) -> set[str]:
-        """Return the variables that a call of one of the module's functions may change."""
-        if function not in self._changes and function in self._functions:
-            self._changes[function] = set()
-            if isinstance(node := self.node(self._functions[function]), Def):
-                body = names_in(node, into_functions=True)
-                deeper = (self._changed_by(name, depth - 1) for name in body.calls if depth)
-                self._changes[function] = body.changes.union(*deeper)
-        return self._changes.get(function, set())
+    def changed_by(self, function: str) -> set[str]:
+        """Return the variables that one of the module's functions may change, with its callees."""
+        if function not in self._changes:
+            changes, reached, pending = set[str](), {function}, [(function, 0)]
+            for name, depth in pending:
+                is_near = depth <= _NEAR_CALLS
+                if (is_near or self._lines_with("global")) and (body := self._body_names(name)):
+                    changes |= body.changes if is_near else body.declares
+                    pending += [(callee, depth + 1) for callee in body.calls - reached]
+                    reached |= body.calls
+            self._changes[function] = changes
+        return self._changes[function]
+
+    def _body_names(self, function: str) -> Names | None:
+        if function not in self._bodies and function in self._functions:
+            node = self.node(self._functions[function])
+            is_function = isinstance(node, Def)
+            self._bodies[function] = (
+                names_in(node, into_functions=True) if node and is_function else None
+            )
+        return self._bodies.get(function)
+
+    def setters_of(self, variable: str) -> list[str]:
+        """Return the names of the top-level functions that declare a variable global."""
+        declared = re.compile(rb"global [\w, ]*\b%s\b" % re.escape(variable.encode()))
+        lines = [n for n in self._lines_with(variable) if declared.search(self._lines[n - 1])]
+        return [
+            name
+            for name, statement in self._functions.items()
+            if any(statement.first <= line <= statement.last for line in lines)
+        ]
 
     def _lines_with(self, word: str) -> list[int]:
         """Return the numbers of the lines that hold an identifier, even in a comment."""
@@ -171,12 +196,19 @@ class Outline:
 
     def functions_that_mention(self, statement: Statement, word: str) -> list[Definition]:
         """Return the functions and methods of a statement that have the word in their text."""
+        return [
+            found
+            for found in self.functions(statement)
+            if self._mentions(word, _first_line(found.node), found.node.end_lineno or 0)
+        ]
+
+    def functions(self, statement: Statement) -> list[Definition]:
+        """Return the functions and methods that a parsed statement defines."""
         found = []
         pending: list[tuple[Any, tuple[str, ...]]] = [(statement.node, ())]
         for node, classes in pending:
             if isinstance(node, Def):
-                if self._mentions(word, _first_line(node), node.end_lineno or node.lineno):
-                    found.append(Definition(node, classes))
+                found.append(Definition(node, classes))
             elif hasattr(node, "body") or isinstance(node, ast.Match):
                 inside = (*classes, node.name) if isinstance(node, ast.ClassDef) else classes
                 for part in ("body", "orelse", "handlers", "finalbody", "cases"):

@@ -7,7 +7,7 @@ from tvmbuild.pysource.loads.import_lines import ImportLine, read_imports
 from tvmbuild.pysource.loads.layout import SiteLayout
 from tvmbuild.pysource.loads.names import Names, names_in
 from tvmbuild.pysource.loads.outline import Outline
-from tvmbuild.pysource.loads.values import Function
+from tvmbuild.pysource.loads.values import Bound, Function, Value, is_loader, options
 
 
 @dataclass
@@ -17,6 +17,10 @@ class Program:
     """Names whose use may lead to a load: those of loaders, and of their wrappers and aliases."""
     loading_modules: set[str] = field(default_factory=set)
     """The keys of the modules that use such names."""
+    choosing_mode: set[str] = field(default_factory=set)
+    """The keys of the modules that may give a loader a mode."""
+    settings: set[tuple[str, str]] = field(default_factory=set)
+    """The global numbers and switches that those modules have read, as (module's key, name)."""
     preparing: set[str] = field(default_factory=set)
     """The modules whose calls and assignments run too, since they may set up a load."""
     run_everything: bool = False
@@ -48,6 +52,14 @@ class Program:
         if function not in self._names:
             self._names[function] = names_in(function, into_functions=True)
         return self._names[function]
+
+    def takes_mode(self, value: Value) -> bool:
+        """Return whether calling a value may load globally, as its arguments decide."""
+        for option in options(value):
+            callee = option.callee if isinstance(option, Bound) else option
+            if is_loader(callee) or (isinstance(callee, Function) and callee.node in self.generic):
+                return True
+        return False
 
     def may_load(self, function: Function) -> bool:
         """Return whether a function uses the name of a loader or of a wrapper of one."""

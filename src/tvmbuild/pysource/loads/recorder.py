@@ -91,10 +91,9 @@ class Recorder:
         if not self.outside.get(module):
             self.loads.append(replace(self._with_mode(site, flags), imports=(module,)))
 
-    def imported_some(self, site: Site, extensions: list[str], flags: Value) -> None:
+    def imported_some(self, site: Site, extensions: list[str], flags: Value, why: str) -> None:
         """Record an import under changed flags that may be of any of these extensions."""
         load = replace(self._with_mode(site, flags), libraries=tuple(extensions), certain=False)
-        why = "the name of the imported module is computed"
         self.loads += [replace(load, unknown=load.unknown or why)] if extensions else []
 
     def left_flags(self, site: Site, flags: Value) -> None:
@@ -113,7 +112,7 @@ class Recorder:
     def _with_mode(self, site: Site, mode: Value) -> Load:
         if any(isinstance(option, DefaultNumber) for option in options(mode)):
             mode = either([mode, Unknown("an environment variable")])
-        scope = min(map(self._scope, options(mode)), key=_WORST_FIRST.index)
+        scope = self.scope(mode)
         return Load(
             *site,
             scope,
@@ -124,6 +123,10 @@ class Recorder:
             module=self.module,
             after=tuple(module for module, is_sure in self.outside.items() if is_sure),
         )
+
+    def scope(self, mode: Value) -> Scope:
+        """Return the widest scope that a mode may give."""
+        return min(map(self._scope, options(mode)), key=_WORST_FIRST.index)
 
     def _scope(self, mode: Value) -> Scope:
         system = self.layout.tree.system

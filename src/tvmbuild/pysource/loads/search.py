@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tvmbuild.pysource.index import index_sources
+from tvmbuild.pysource.loaders import WORDS
 from tvmbuild.pysource.loads.candidates import Candidates
 from tvmbuild.pysource.loads.context import Budget
 from tvmbuild.pysource.loads.entry_points import EntryPoints
@@ -14,8 +15,8 @@ from tvmbuild.pysource.loads.evaluator import Evaluator
 from tvmbuild.pysource.loads.facts import Load, Tree
 from tvmbuild.pysource.loads.layout import SITE, SiteLayout, by_depth, installed_path
 from tvmbuild.pysource.loads.program import Program
-from tvmbuild.pysource.loads.recorder import Site
-from tvmbuild.pysource.mentions import loader_mentions
+from tvmbuild.pysource.loads.recorder import Recorder, Site
+from tvmbuild.pysource.mentions import loader_mentions, word_uses
 
 _IMPORTS = Budget(steps=300_000, steps_at_once=40_000, parsed_bytes=400_000)
 _LATER_CALLS = Budget(steps=20_000, steps_at_once=2_000, parsed_bytes=40_000)
@@ -40,16 +41,23 @@ def find_loads(tree: Tree) -> list[Load]:
     index = tree.index or index_sources(tree.sources)
     if not index.may_load:
         return []
-    layout = SiteLayout(tree)
-    candidates = Candidates(layout, index)
-    program = candidates.program
+    candidates = Candidates(SiteLayout(tree), index)
+    loads = _evaluate(candidates)
+    if not candidates.program.run_everything and candidates.add_setters():
+        loads = _evaluate(candidates)
+    first: dict[Load, Load] = {}
+    for load in loads:
+        first.setdefault(replace(load, when="import", module="", after=()), load)
+    return list(first.values())
+
+
+def _evaluate(candidates: Candidates) -> list[Load]:
+    layout, program = candidates.layout, candidates.program
     startup = [
         member
-        for member in sorted(tree.sources)
+        for member in sorted(layout.tree.sources)
         if member.endswith(".pth") and installed_path(member).rpartition("/")[0] == SITE
     ]
-    if not (program.loading_modules or program.run_everything or startup):
-        return []
     evaluator = Evaluator(program, _IMPORTS)
     entry_points = EntryPoints(evaluator)
     recorder = evaluator.recorder
@@ -68,13 +76,16 @@ def find_loads(tree: Tree) -> list[Load]:
             recorder.module = layout.name(key)
             entry_points.import_as_user(key)
             entry_points.report_changed_flags()
-    _report_unreadable(evaluator)
+    _report_unfollowed(candidates, recorder)
 
     recorder.when = "later"
     evaluator.grant(_LATER_CALLS)
     for key, definition in reversed(candidates.wrappers):
         if definition.node not in evaluator.calls.called:
             recorder.module = layout.name(key)
+            if definition.node in candidates.sharing:
+                # Local loads, however many, must not use up the steps that a global one needs.
+                evaluator.budget.steps = max(evaluator.budget.steps, _LATER_CALLS.steps_at_once)
             entry_points.try_function(key, definition, use_defaults=True)
     for node, function in list(evaluator.calls.closures.items()):
         is_nested = isinstance(node, ast.Lambda) or function.frame.function
@@ -84,25 +95,35 @@ def find_loads(tree: Tree) -> list[Load]:
     for key in sorted(program.loading_modules):
         recorder.module = layout.name(key)
         entry_points.try_partials(key)
-    first: dict[Load, Load] = {}
-    for load in recorder.loads:
-        first.setdefault(replace(load, when="import", module="", after=()), load)
-    return list(first.values())
+    return recorder.loads
 
 
 def _has_any(package: str, keys: set[str]) -> bool:
     return any(f"{key}/".startswith(f"{package}/") for key in keys)
 
 
-def _report_unreadable(evaluator: Evaluator) -> None:
-    for key in sorted(evaluator.program.loading_modules):
-        member = evaluator.layout.modules[key]
-        evaluator.recorder.module = evaluator.layout.name(key)
-        for line, text in evaluator.program.outline(member).unreadable:
-            if mentions := loader_mentions(text):
-                first = min(end for _, end in mentions)
-                site = Site(member, line + text.count(b"\n", 0, first))
-                evaluator.recorder.gave_up(site, f"{member} cannot be parsed")
+def _report_unfollowed(candidates: Candidates, recorder: Recorder) -> None:
+    """Record an unknown load wherever code that may load could not be parsed, or was left out."""
+    layout, program = candidates.layout, candidates.program
+
+    def report(key: str, line: int, text: bytes, positions: list[int], why: str) -> None:
+        recorder.module = layout.name(key)
+        # The last use is the likeliest to be the call, and not an import.
+        line += text.count(b"\n", 0, max(positions))
+        recorder.gave_up(Site(layout.modules[key], line), why)
+
+    wrappers = [word.encode() for word in candidates.mode_words - WORDS]
+    for key in sorted(program.loading_modules):
+        member = layout.modules[key]
+        for line, text in program.outline(member).unreadable:
+            positions = [end for _, end in loader_mentions(text)]
+            positions += [end for word in wrappers for end in word_uses(text, word)]
+            if positions:
+                report(key, line, text, positions, f"{member} cannot be parsed")
+    for key, word in candidates.unfollowed.items():
+        text = layout.source(key)
+        why = f"the callers of {word} are too many to follow"
+        report(key, 1, text, list(word_uses(text, word.encode())), why)
 
 
 def imported_packages(sources: Mapping[str, bytes]) -> dict[str, bool]:

@@ -73,6 +73,12 @@ class State:
         self.trail.append((holder, key, holder.slots.get(key, MISSING)))
         _store(holder, key, value)
 
+    def doubt_numbers(self, holder: Holder, keys: Iterable[Any], other: Value) -> None:
+        """Let each of these slots that holds a number, such as a mode, hold another value too."""
+        for key in keys:
+            if isinstance(number := holder.slots.get(key), int):
+                self.write(holder, key, either([number, other]))
+
     def originals(self, mark: int) -> dict[Slot, Value]:
         """Return what each slot held before the writes that follow this point of the trail."""
         self.fuel -= (len(self.trail) - mark) // 8

@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tvmbuild.pysource.loaders import LOADERS
+
 Value = Any
 
 ANYTHING, FROM_CALLER, ELSEWHERE = "\x01", "\x02", "\x03"
@@ -119,7 +121,7 @@ class Class(Holder):
         self.fields: list[str] = []
         """The annotated names, which a dataclass or a NamedTuple takes as arguments."""
         inherited = [c for b in bases for c in (b.lineage if isinstance(b, Class) else [b])]
-        self.lineage: list[Value] = [self, *reversed(dict.fromkeys(reversed(inherited[:32])))]
+        self.lineage: list[Value] = [self, *reversed(dict.fromkeys(reversed(inherited)))]
 
 
 class Instance(Holder):
@@ -227,8 +229,13 @@ def either(values: Iterable[Value]) -> Value:
                 (option.hole, option.ones) if kind is Unknown else (kind, option), option
             )
     if len(found) > MAX_OPTIONS:
-        return Unknown("a choice among too many values")
+        loaders = [option for option in found.values() if is_loader(option)]
+        return either([Unknown("a choice among too many values"), *loaders])
     return Either(tuple(found.values())) if len(found) > 1 else next(iter(found.values()), MISSING)
+
+
+def is_loader(value: Value) -> bool:
+    return isinstance(value, External) and value.name in LOADERS
 
 
 def present(value: Value) -> Value:

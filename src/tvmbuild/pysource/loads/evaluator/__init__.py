@@ -33,7 +33,7 @@ class Evaluator(Context):
         self.globals = ModuleGlobals(self)
         self.importer = Importer(self, self.globals)
         self._attributes = attributes = Attributes(self, self.globals)
-        self.calls = Calls(self, attributes)
+        self.calls = Calls(self, self.globals, attributes)
         expressions = Expressions(self, self.globals, attributes, self.calls)
         self._statements = Statements(self, self.importer, attributes, self.calls, expressions)
 

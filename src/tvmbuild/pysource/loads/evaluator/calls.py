@@ -7,6 +7,7 @@ from functools import partial
 from tvmbuild.pysource.loads import models
 from tvmbuild.pysource.loads.context import REST, Call, Context
 from tvmbuild.pysource.loads.evaluator.attributes import Attributes
+from tvmbuild.pysource.loads.evaluator.module_globals import ModuleGlobals
 from tvmbuild.pysource.loads.operators import truth
 from tvmbuild.pysource.loads.state import Jump, Raised
 from tvmbuild.pysource.loads.values import (
@@ -41,8 +42,10 @@ _OVERDRAFT = 5_000
 
 
 class Calls:
-    def __init__(self, context: Context, attributes: Attributes) -> None:
-        self._context, self._attributes = context, attributes
+    def __init__(
+        self, context: Context, module_globals: ModuleGlobals, attributes: Attributes
+    ) -> None:
+        self._context, self._globals, self._attributes = context, module_globals, attributes
         self.called: set[ast.AST] = set()
         """The functions that some call has followed to their end."""
         self.closures: dict[ast.AST, Function] = {}
@@ -125,13 +128,7 @@ class Calls:
             self._context.fuel <= (-_OVERDRAFT if is_generic else 0)
             or len(self._context.stack) > _MAX_DEPTH
         ):
-            if is_generic:
-                self._context.recorder.gave_up(
-                    self._context.site, f"the calls of {name} are too many to follow"
-                )
-            self._context.doubts += 1
-            why = f"{name}(...), which takes too long to follow"
-            return unknown_from([*args, *kwargs.values()], why)
+            return self._skip(function, [*args, *kwargs.values()])
         if repeats == _MAX_RECURSION:
             # This call stands for all the deeper ones, so what still changes is not known.
             last = next(
@@ -156,6 +153,26 @@ class Calls:
         if self._context.fuel > 0 or not self._context.stack:
             self.called.add(node)
         return yielded if self._is_generator(function) else either(frame.returns or [None])
+
+    def _skip(self, function: Function, arguments: list[Value]) -> Value:
+        """Return an unknown for a call that lies past a limit, and doubt what it may have done.
+
+        A function that loads the same whoever calls it needs no doubt: it is tried alone later.
+        """
+        context, program, module = self._context, self._context.program, function.frame.module
+        name = getattr(function.node, "name", "a lambda")
+        why = f"the calls of {name} are too many to follow"
+        if any(map(program.takes_mode, (function, *arguments))):
+            context.recorder.gave_up(context.site, why)
+        context.skip_imports(why)
+        result = unknown_from(arguments, f"{name}(...), which takes too long to follow")
+        if module.member and (module.key in program.choosing_mode or program.run_everything):
+            changed = program.outline(module.member).changed_by(name)
+            for variable in sorted(changed):
+                self._globals.value(module, variable)
+            context.doubt_numbers(module, changed, Unknown(result.why))
+        context.doubts += 1
+        return result
 
     def _run_to_the_end(self, function: Function, frame: Frame) -> None:
         alive = True

@@ -42,6 +42,7 @@ class ModuleGlobals:
         if not is_free and module.key not in program.loading_modules:
             size = len(self._layout.text(module.member))
             if size > self._context.budget.parsed_bytes:
+                self._context.skip_imports(f"{module.member} is too large to follow")
                 return False
             self._context.budget.parsed_bytes -= size
         module.opened = True
@@ -61,6 +62,9 @@ class ModuleGlobals:
         value = module.slots.get(name, MISSING)
         if type(value) in (ImportedName, Either):
             value = either(map(self._resolved, options(value)))
+        is_setting = value is None or isinstance(value, int)
+        if is_setting and self._context.frame.module.key in self._program.choosing_mode:
+            self._program.settings.add((module.key, name))
         if not isinstance(value, int):
             return value
         # A default can be replaced by a later `from ... import *`, or under a computed name.

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -95,6 +96,10 @@ class Statements:
         frame, line = self._context.frame, self._context.site.line
         self._context.fuel -= len(text)
         if self._context.fuel <= 0 or not (tree := parse(text.strip())):
+            if not self._context.program.loading_words.isdisjoint(re.findall(r"\w+", text)):
+                self._context.recorder.gave_up(
+                    self._context.site, "code in a string is not followed"
+                )
             return Unknown("code in a string")
         for part in ast.walk(tree):
             part.lineno = line  # type: ignore[attr-defined]

@@ -6,7 +6,6 @@ from tvmbuild.pysource.loads.models.dispatch import (
     call_unknown,
     guess_attribute,
     is_known,
-    is_loader,
     is_method,
     outside_attribute,
 )
@@ -17,7 +16,6 @@ __all__ = [
     "call_unknown",
     "guess_attribute",
     "is_known",
-    "is_loader",
     "is_method",
     "outside_attribute",
 ]

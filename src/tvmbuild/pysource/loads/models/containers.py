@@ -249,9 +249,9 @@ def _store(context: Context, dictionary: Dictionary, key: Value, value: Value) -
         is_sure = slot != ANYTHING and option is key
         context.write(dictionary, slot, value if is_sure else either([old, value]))
         # A key that is not known may be that of a number, such as a default mode.
-        for name, number in [*dictionary.slots.items()][:64] if slot == ANYTHING else ():
-            if isinstance(number, int) and name != slot:
-                context.write(dictionary, name, either([number, value]))
+        if slot == ANYTHING:
+            context.fuel -= len(dictionary.slots) // 64
+            context.doubt_numbers(dictionary, dictionary.slots.keys() - {slot}, value)
 
 
 @model("dict.get")

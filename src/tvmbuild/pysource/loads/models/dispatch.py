@@ -31,6 +31,7 @@ from tvmbuild.pysource.loads.values import (
     Unknown,
     Value,
     as_text,
+    is_loader,
     item_value,
     options,
     or_else,
@@ -147,7 +148,7 @@ def call_unknown(
         _call_back(context, args, kwargs, is_thread=last in ("Thread", "submit"))
     elif not name.startswith(_ONLY_LOOK):
         # Whoever is handed a loader may call it with anything.
-        inside = (item for one in given if isinstance(one, Sequence) for item in one.items[:16])
+        inside = (item for value in given if isinstance(value, Sequence) for item in value.items)
         for loader in filter(is_loader, (*(given if given[1:] else ()), *inside)):
             context.call(loader, [], {REST: Unknown(f"{name}(...)")})
         _guess_load(context, name, given, sounds_like_it=bool(_SOUNDS_LIKE_LOADING.search(last)))
@@ -155,10 +156,6 @@ def call_unknown(
     why = f"{name.removeprefix('builtins.')}(...)" if is_named else name
     hole = next((hole for start, hole in _ORIGINS.items() if name.startswith(start)), None)
     return Unknown(why, hole) if hole else unknown_from([callee, *given], why)
-
-
-def is_loader(value: Value) -> bool:
-    return isinstance(value, External) and value.name in LOADERS
 
 
 def _loads(context: Context, value: Value) -> bool:

@@ -139,7 +139,7 @@ def _setattr(context: Context, owner: Value, name: Value, value: Value) -> None:
 @pure("builtins.isinstance")
 def _isinstance(context: Context, value: Value, classes: Value) -> Value:
     if isinstance(classes, Sequence):
-        answers = [_isinstance(context, value, cls) for cls in classes.items[:16]]
+        answers = [_isinstance(context, value, cls) for cls in classes.items]
         return True in answers or (UNDECIDED if UNDECIDED in answers else False)
     if isinstance(value, Instance) and isinstance(classes, Class):
         return classes in getattr(value.cls, "lineage", ())

@@ -57,7 +57,8 @@ def _import_one(context: Context, name: str) -> Value:
             and context.layout.name(key).startswith(start)
             and key.endswith(last)
         ]
-        context.recorder.imported_some(context.flags_site(), found, either(flags))
+        why = "the name of the imported module is computed"
+        context.recorder.imported_some(context.flags_site(), found, either(flags), why)
     return unknown_from([name], "a module whose name is computed")
 
 
