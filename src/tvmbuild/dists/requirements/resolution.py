@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -152,7 +153,9 @@ class Resolver:
             # If the file leaves no release to choose, uv says the same as pip, many times faster.
             try:
                 packages = self._ask_uv(lines, "--prerelease=allow")
-                if all(package.name in pinned and package.kind == "wheel" for package in packages):
+                if all(
+                    package.name in pinned and self._is_pips_too(package) for package in packages
+                ):
                     return packages
             except UnresolvableError:
                 if self.is_fixed:  # pip would download every file before it said so.
@@ -160,6 +163,17 @@ class Resolver:
             except FetchError:
                 pass
         return self._ask_pip(lines)
+
+    def _is_pips_too(self, package: Package) -> bool:
+        """uv takes a release's best wheel in the first index that has it, and pip in any index."""
+        if package.kind != "wheel" or package.is_linked:
+            return package.kind == "wheel"
+        pip, interpreter = self.installer.settings, self.spec.interpreter
+        hosts = {urlsplit(url).hostname for url in (*pip["extra-index-url"], *pip["find-links"])}
+        if urlsplit(package.url).hostname not in hosts:
+            return True
+        best = self.index.best_wheel(f"{package.name}=={package.version}", interpreter.tags)
+        return (best.filename, best.sha256 or package.sha256) == (package.filename, package.sha256)
 
     def _ask_pip(self, lines: list[Line]) -> list[Package]:
         pins = self.installer.scratch / "pins.txt"
