@@ -4,14 +4,16 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
+
+from stringzilla import contains
 
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.packages import Node, Package
 
 _STEM = re.compile(r"(lib.+?)(?:-[0-9a-f]{8})*\.(?:so|dylib|\d)")
 _STUB = re.compile(r"(lib\w+?)[-_]?(?:stubs?|shim|fake|dummy|mock)", re.IGNORECASE)
-_LISTS_LOADED_LIBRARIES = (b"/maps", b"memory_maps", b"dl_iterate_phdr", b"dllist", b"_dyld_get_")
 
 
 class Search(NamedTuple):
@@ -44,9 +46,7 @@ def find(graph: LinkGraph) -> list[Lookalike]:
         for node in nodes
         if (lookalike := next(_imitations(node, stem, by_stem), None))
     ]
-    # An environment's Python source is large, and is read only now that there is a reason.
-    searches = list(_searches(graph)) if found else []
-    return [one._replace(search=_search_for(one, searches)) for one in found]
+    return [lookalike._replace(search=_search_for(lookalike, graph)) for lookalike in found]
 
 
 def may_forward(stub: Node, genuine: Node) -> bool:
@@ -71,28 +71,26 @@ def _imitations(node: Node, stem: str, by_stem: dict[str, list[Node]]) -> Iterat
         yield Lookalike(node, match[1], None, [])
 
 
-def _searches(graph: LinkGraph) -> Iterator[Search]:
+def _search_for(lookalike: Lookalike, graph: LinkGraph) -> Search | None:
+    """Return another package's search for the library that the stub imitates, if there is one."""
     for package in graph.packages:
-        for member, source in package.distribution.sources.items():
-            if any(word in source for word in _LISTS_LOADED_LIBRARIES):
-                yield Search(package, member)
+        if package is not lookalike.library.package and package.source_index.library_listers:
+            find = partial(_searching_member, package, lookalike.imitated)
+            if member := package.distribution.details.get(("seeks", lookalike.imitated), str, find):
+                return Search(package, member)
+    return None
 
 
-def _search_for(lookalike: Lookalike, searches: list[Search]) -> Search | None:
-    """Return another package's search for the library that the stub imitates, if there is one.
+def _searching_member(package: Package, library: str) -> str:
+    """Return the member that lists the loaded libraries, if the package names this library.
 
     The search and the name that it is given are often in different modules of one package.
     """
-    bare = re.escape(lookalike.imitated.removeprefix("lib").encode())
+    bare = library.removeprefix("lib")
     # A search for `libcudart.so` passes over the stub.
-    literal = re.compile(rb"""["'][/^*]?(?:lib)?%s\*?["']""" % bare)
-    by_package = defaultdict(list)
-    for search in searches:
-        by_package[search.package].append(search)
-    for package, own in by_package.items():
-        sources = package.distribution.sources
-        direct = next((search for search in own if literal.search(sources[search.member])), None)
-        is_other = package is not lookalike.library.package
-        if is_other and (direct or any(map(literal.search, sources.values()))):
-            return direct or own[0]
-    return None
+    literal = re.compile(rb"""["'][/^*]?(?:lib)?%s\*?["']""" % re.escape(bare.encode()))
+    sources, listers = package.distribution.sources, package.source_index.library_listers
+    for member in (*listers, *sources):
+        if contains(text := sources[member], bare) and literal.search(text):
+            return member if member in listers else listers[0]
+    return ""

@@ -77,7 +77,9 @@ class Package:
     @cached_property
     def lasting_flags(self) -> list[Load]:
         """Its calls of `sys.setdlopenflags` that stay in force for whoever imports next."""
-        return [load for load in self.loads if "*" in load.names and self.seen_global is None]
+        if self.seen_global is not None or not self.source_index.sets_import_flags:
+            return []
+        return [load for load in self.loads if "*" in load.names]
 
     @cached_property
     def has_startup_file(self) -> bool:
@@ -87,10 +89,8 @@ class Package:
     def imports(self) -> frozenset[str]:
         """The top-level modules of other packages that importing this one is sure to import."""
         sources = self.distribution.sources
-        found = self.distribution.details.get(
-            "imports", dict[str, bool], lambda: imported_packages(sources)
-        )
-        return frozenset(module for module, is_sure in found.items() if is_sure)
+        details = self.distribution.details
+        return frozenset(details.get("imports", list[str], lambda: imported_packages(sources)))
 
     @cached_property
     def modules(self) -> frozenset[str]:
@@ -111,8 +111,12 @@ class Package:
             )
             return any(statement.search(sources[file]) for file in files if file in sources)
 
-        public = (n for n in self.libraries if n.is_extension and not n.module.startswith("_"))
-        return frozenset(node for node in public if not is_named(node))
+        def find() -> list[str]:
+            public = (n for n in self.libraries if n.is_extension and not n.module.startswith("_"))
+            return [node.member for node in public if not is_named(node)]
+
+        members = set(self.distribution.details.get("submodules", list[str], find))
+        return frozenset(node for node in self.libraries if node.member in members)
 
     @cached_property
     def displaced(self) -> frozenset[str]:

@@ -57,6 +57,12 @@ class SourceIndex(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether its Python may open a library. If not, `find_loads` finds nothing."""
         return bool(self.loader_words) or self.is_evaluated_whole
 
+    @property
+    def sets_import_flags(self) -> bool:
+        """Whether it may call `sys.setdlopenflags`."""
+        is_named = any("setdlopenflags" in words for words in self.loader_words.values())
+        return is_named or self.is_evaluated_whole
+
     def may_change_mode(self, system: System) -> bool:
         """Return whether a load may be global, use RTLD_DEEPBIND or have an unknown mode.
 

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from tvmbuild import storage
 from tvmbuild.abi import members
 from tvmbuild.abi.generate import allocators, headers, layouts, leaks, requirements
-from tvmbuild.abi.tvm_ffi import records, symbols
+from tvmbuild.abi.tvm_ffi import python_api, records, symbols
 from tvmbuild.abi.tvm_ffi.records import Release, Symbols
 from tvmbuild.binary import Binary
 from tvmbuild.dists.distribution import Distribution, Native
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.linking.families.tvm_ffi import is_ffi
-from tvmbuild.pysource import package_api
 
 _INCLUDE = "tvm_ffi/include/"
 _HEADERS = f"tvm_ffi/{headers.ROOT}"
@@ -106,7 +105,7 @@ def _described(wheels: Sequence[Distribution], yanked: bool) -> tuple[Release, d
         headers=headers.describe(own_headers),
         callbacks=headers.callbacks(own_headers),
         layouts=None,
-        python=package_api.describe(
+        python=python_api.describe(
             {
                 name: content
                 for name, content in text.items()

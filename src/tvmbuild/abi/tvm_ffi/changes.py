@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from tvmbuild.abi.tvm_ffi import advisories, differences
+from tvmbuild.abi.tvm_ffi import advisories, differences, python_api
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.pysource import package_api
 
 _SHOWN = 4
 
@@ -60,8 +59,8 @@ def _python_names_gone(old: Release, new: Release) -> set[str]:
         (f"{module}.{name}", keyword)
         for module, names in old.python.items()
         for name, takes in names.items()
-        if (module == package_api.PACKAGE or takes is not None) and name != package_api.ANY
+        if (module == python_api.PACKAGE or takes is not None) and name != python_api.ANY
         for keyword in (None, *(takes or "").split())
     )
-    missing = (package_api.lacks(new.python, name, keyword) for name, keyword in wanted)
+    missing = (python_api.lacks(new.python, name, keyword) for name, keyword in wanted)
     return {name for name in missing if name and "._" not in name and ".stub" not in name}

@@ -5,18 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tvmbuild import documents
-from tvmbuild.abi.tvm_ffi import advisories, header_match, leaks, records, symbols
+from tvmbuild.abi.tvm_ffi import advisories, header_match, leaks, python_uses, records, symbols
 from tvmbuild.abi.tvm_ffi.advisories import Hit
 from tvmbuild.abi.tvm_ffi.header_match import HeaderMatch, Traces
 from tvmbuild.abi.tvm_ffi.leaks import LeakedImport
 from tvmbuild.abi.tvm_ffi.pins import Declared, declared_by
+from tvmbuild.abi.tvm_ffi.python_uses import Use
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution, Native
 from tvmbuild.linking.families.tvm_ffi import is_ffi, is_ffi_distribution, is_ffi_library
 from tvmbuild.linking.packages import Package
-from tvmbuild.pysource import api_uses
-from tvmbuild.pysource.api_uses import Use
 
 Names = Mapping[str, Mapping[str, str]]
 """Maps a platform to its symbol names, and each name to a member that has the symbol."""
@@ -92,7 +91,8 @@ def _doubtful_uses(distribution: Distribution, also: Sequence[Release]) -> tuple
 
     def find() -> tuple[Use, ...]:
         apis = [release.python for release in (*records.releases(), *also)]
-        return api_uses.doubtful_uses(distribution.sources, apis)
+        users = Package(distribution).source_index.tvm_ffi_users
+        return python_uses.doubtful_uses({m: distribution.sources[m] for m in users}, apis)
 
     # The cache's key covers the recorded releases, and no others.
     key = ("tvm-ffi uses", *(documents.digest(release.python) for release in also))

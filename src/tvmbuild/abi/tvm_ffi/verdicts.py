@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from tvmbuild.abi.tvm_ffi import advisories, differences, records, symbols
+from tvmbuild.abi.tvm_ffi import advisories, differences, python_api, records, symbols
 from tvmbuild.abi.tvm_ffi.consumers import Consumer
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.binary.mangling import demangle
 from tvmbuild.platforms.manylinux import numbers
-from tvmbuild.pysource import package_api
 
 # These types gained fields at their end: an error's cause and context. Only the object's own
 # deleter reads those, and two accessors that tvm-ffi's inline code does not call.
@@ -112,7 +111,7 @@ def _leaked_imports(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
 def _python(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     seen = set()
     for use in sorted(consumer.uses, key=lambda use: not use.at_import):
-        missing = package_api.lacks(runtime.python, use.name, use.keyword)
+        missing = python_api.lacks(runtime.python, use.name, use.keyword)
         if missing and missing not in seen:
             seen.add(missing)
             when = "on import" if use.at_import else "in a function"

@@ -1,6 +1,31 @@
-"""Which libraries a distribution's Python loads, and in which mode. The code is never run."""
+"""Which libraries a distribution's Python loads, and in which mode. The code is never run.
 
+Most audits evaluate nothing, so the evaluator, which is slow to import, is imported on first use.
+"""
+
+from collections.abc import Mapping
+
+from tvmbuild.pysource.index import index_sources
 from tvmbuild.pysource.loads.facts import Load, Tree
-from tvmbuild.pysource.loads.search import find_loads, imported_packages
 
 __all__ = ["Load", "Tree", "find_loads", "imported_packages"]
+
+
+def find_loads(tree: Tree) -> list[Load]:
+    """Return what a distribution's Python loads: at start-up, then on import, then later."""
+    index = tree.index or index_sources(tree.sources)
+    if not index.may_load:
+        return []
+    from tvmbuild.pysource.loads import search
+
+    return search.loads(tree, index)
+
+
+def imported_packages(sources: Mapping[str, bytes]) -> list[str]:
+    """Return the top-level modules of other distributions that importing this one surely imports.
+
+    They are in the order of import. The standard library is left out.
+    """
+    from tvmbuild.pysource.loads import search
+
+    return search.sure_imports(sources)

@@ -20,7 +20,6 @@ from tvmbuild.pysource.loads.context import Budget
 from tvmbuild.pysource.loads.entry_points import EntryPoints
 from tvmbuild.pysource.loads.evaluator import Evaluator
 from tvmbuild.pysource.loads.layout import SiteLayout, by_depth
-from tvmbuild.pysource.loads.outline import Definition
 from tvmbuild.pysource.loads.program import Program
 from tvmbuild.pysource.loads.values import (
     Bound,
@@ -37,6 +36,7 @@ from tvmbuild.pysource.loads.values import (
     options,
 )
 from tvmbuild.pysource.mentions import word_uses
+from tvmbuild.pysource.outline import Definition
 
 _SMALL_MODULE = 16_000
 _SPELLS_MODE = re.compile(rb"RTLD_|dlopen|DLL\([^\n]{0,200},")

@@ -7,7 +7,6 @@ from functools import partial
 from tvmbuild.pysource.loads.context import DEFAULT_IMPORT_FLAGS, REST
 from tvmbuild.pysource.loads.evaluator import Evaluator
 from tvmbuild.pysource.loads.layout import SITE
-from tvmbuild.pysource.loads.outline import Definition
 from tvmbuild.pysource.loads.recorder import Site
 from tvmbuild.pysource.loads.state import Jump
 from tvmbuild.pysource.loads.values import (
@@ -27,6 +26,7 @@ from tvmbuild.pysource.loads.values import (
     is_loader,
     options,
 )
+from tvmbuild.pysource.outline import Definition
 
 _ARGUMENTS = {REST: ANY_ARGUMENT}
 

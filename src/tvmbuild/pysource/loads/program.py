@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from tvmbuild.pysource.loads.import_lines import ImportLine, read_imports
 from tvmbuild.pysource.loads.layout import SiteLayout
-from tvmbuild.pysource.loads.names import Names, names_in
-from tvmbuild.pysource.loads.outline import Outline
 from tvmbuild.pysource.loads.values import Bound, Function, Value, is_loader, options
+from tvmbuild.pysource.names import Names, names_in
+from tvmbuild.pysource.outline import Outline
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tvmbuild.pysource.index import index_sources
+from tvmbuild.pysource.index import SourceIndex
 from tvmbuild.pysource.loaders import WORDS
 from tvmbuild.pysource.loads.candidates import Candidates
 from tvmbuild.pysource.loads.context import Budget
@@ -36,11 +36,7 @@ def _without_collecting() -> Iterator[None]:
 
 
 @_without_collecting()
-def find_loads(tree: Tree) -> list[Load]:
-    """Return what a distribution's Python loads: at start-up, then on import, then later."""
-    index = tree.index or index_sources(tree.sources)
-    if not index.may_load:
-        return []
+def loads(tree: Tree, index: SourceIndex) -> list[Load]:
     candidates = Candidates(SiteLayout(tree), index)
     loads = _evaluate(candidates)
     if not candidates.program.run_everything and candidates.add_setters():
@@ -126,15 +122,12 @@ def _report_unfollowed(candidates: Candidates, recorder: Recorder) -> None:
         report(key, 1, text, list(word_uses(text, word.encode())), why)
 
 
-def imported_packages(sources: Mapping[str, bytes]) -> dict[str, bool]:
-    """Return the top-level modules of other distributions that importing this one surely imports.
-
-    They are in the order of import. The standard library is left out.
-    """
+@_without_collecting()
+def sure_imports(sources: Mapping[str, bytes]) -> list[str]:
     layout = SiteLayout(Tree(sources, (), (), (), "elf"))
     program = Program(layout, set(), set(layout.top_level) & layout.packages)
     evaluator = Evaluator(program, _CONDITIONS)
     evaluator.importer.follows = "sure"
     for key in layout.top_level:
         EntryPoints(evaluator).import_as_user(key)
-    return {module: True for module, is_sure in evaluator.recorder.outside.items() if is_sure}
+    return [module for module, is_sure in evaluator.recorder.outside.items() if is_sure]

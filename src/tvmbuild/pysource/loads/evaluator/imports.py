@@ -9,7 +9,6 @@ from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.evaluator.module_globals import ModuleGlobals
 from tvmbuild.pysource.loads.import_lines import ImportLine
 from tvmbuild.pysource.loads.layout import SITE
-from tvmbuild.pysource.loads.outline import Outline, Statement
 from tvmbuild.pysource.loads.state import Raised
 from tvmbuild.pysource.loads.values import (
     FINISHED,
@@ -22,6 +21,7 @@ from tvmbuild.pysource.loads.values import (
     either,
     present,
 )
+from tvmbuild.pysource.outline import Outline, Statement
 
 _Targets = Iterator[tuple[str, bool]]
 """The keys of modules to import, each with whether the import is sure to happen."""

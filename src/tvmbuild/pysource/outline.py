@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tvmbuild.pysource.loads.names import Names, names_in
 from tvmbuild.pysource.mentions import LongStrings, occurrences
+from tvmbuild.pysource.names import Names, names_in
 from tvmbuild.pysource.parsing import parse
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef

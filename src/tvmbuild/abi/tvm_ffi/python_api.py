@@ -16,7 +16,10 @@ _CYTHON_NAME = re.compile(rb"^(?:(?:cdef )?class|def|cpdef) +(?:\w+ +)?(\w+)|^(\
 
 
 def describe(files: Mapping[str, bytes]) -> dict[str, dict[str, str | None]]:
-    """`files` are the package's `.py`, `.pyi` and Cython files, by their installed path."""
+    """Return each module's names, and for a function the keywords that it takes.
+
+    `files` are the package's `.py`, `.pyi` and Cython files, by their installed path.
+    """
     api: dict[str, dict[str, str | None]] = {}
     imported: dict[tuple[str, str], tuple[str, str]] = {}
     for path, content in sorted(files.items()):
@@ -54,7 +57,7 @@ def describe(files: Mapping[str, bytes]) -> dict[str, dict[str, str | None]]:
 
 
 def lacks(api: Api, dotted: str, keyword: str | None = None) -> str | None:
-    """The first part of `tvm_ffi.a.b`, called with `keyword`, that the package does not have."""
+    """Return the first part of `tvm_ffi.a.b`, called with `keyword`, that the package lacks."""
     module, *rest = dotted.split(".")
     for index, name in enumerate(rest):
         names = api.get(module, {})

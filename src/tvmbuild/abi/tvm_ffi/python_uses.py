@@ -2,26 +2,29 @@
 
 TVM has megabytes of source that mention tvm_ffi, and parsing it all would take longer than the
 rest of an audit. So regular expressions first gather everything that a file might use, comments
-included, and only a file that might use something missing is parsed.
+included, and only a function or class that might use something missing is parsed.
 """
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from tvmbuild.pysource.package_api import PACKAGE, Api, lacks
-from tvmbuild.pysource.parsing import syntax_tree
+from tvmbuild.abi.tvm_ffi.python_api import ANY, PACKAGE, Api, lacks
+from tvmbuild.pysource.mentions import plain_text
+from tvmbuild.pysource.outline import Outline
 
 _IMPORT = re.compile(
     rb"""(?: from \s+ (?P<module>tvm_ffi[\w.]*) \s+ import \s*
-                (?P<names> \([^)]*\) | (?:.*\\\r?\n)*.* )
+                (?P<names> \([^)]*\) | (?:.*\\\n)*.* )
           | import \s+ (?P<plain>tvm_ffi[\w.]*) (?: \s+ as \s+ (?P<alias>\w+) )? )""",
     re.VERBOSE,
 )
 _IMPORTED_NAME = re.compile(rb"#.*|(\w+)(?:\s+as\s+(\w+))?")
-_CALL_TOKEN = re.compile(rb"[()]|(\w+)\s*=(?!=)")
+_CALL_TOKEN = re.compile(rb"[()]|\b(\w++)\s*=(?!=)")
+_LONGEST_CALL = 2000
 _LOOK_BACK = 16 << 10
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception"}
 _GUARD = re.compile(r"TYPE_CHECKING|hasattr|getattr|__name__|version|signature", re.IGNORECASE)
@@ -37,12 +40,8 @@ class Use:
     """It runs when its module is imported, and not only when some function is called."""
 
 
-def mentions_ffi(sources: Mapping[str, bytes]) -> bool:
-    return any(b"tvm_ffi" in text and _IMPORT.search(text) for text in sources.values())
-
-
 def doubtful_uses(sources: Mapping[str, bytes], apis: Sequence[Api]) -> tuple[Use, ...]:
-    """The gravest unguarded use of each thing that at least one of `apis` lacks."""
+    """Return the gravest unguarded use of each thing that at least one of `apis` lacks."""
 
     @cache
     def lacking(name: str, keyword: str | None) -> int:
@@ -56,11 +55,10 @@ def doubtful_uses(sources: Mapping[str, bytes], apis: Sequence[Api]) -> tuple[Us
             return False
         return known is None or not _seems_in_a_function(text, position)
 
-    mentioning = (member for member, text in sources.items() if b"tvm_ffi" in text)
-    for member in sorted(mentioning, key=lambda member: (len(sources[member]), member)):
-        text = sources[member]
-        if any(may_add(text, *candidate) for candidate in _candidates(text)):
-            for use in _uses(member, text):
+    for member in sorted(sources, key=lambda member: (len(sources[member]), member)):
+        text = plain_text(sources[member])
+        if suspects := [use[2] for use in _candidates(text) if may_add(text, *use)]:
+            for use in _uses(member, text, suspects):
                 key = use.name, use.keyword
                 if lacking(*key) and (key not in found or use.at_import > found[key].at_import):
                     found[key] = use
@@ -69,7 +67,7 @@ def doubtful_uses(sources: Mapping[str, bytes], apis: Sequence[Api]) -> tuple[Us
 
 
 def _candidates(text: bytes) -> Iterator[tuple[str, str | None, int]]:
-    """Each name that the text may use, a keyword that it may be called with, and where."""
+    """Yield each name that the text may use, a keyword that it may be called with, and where."""
     bound = {PACKAGE.encode(): PACKAGE}
     for match in _IMPORT.finditer(text):
         if match["alias"]:
@@ -107,27 +105,40 @@ def _attribute_chain(name: bytes) -> re.Pattern[bytes]:
 
 
 def _keywords(text: bytes, start: int) -> Iterator[str]:
+    """Yield the keywords of the call whose arguments start here, and a wild card if it is long."""
     depth = 1
-    for token in _CALL_TOKEN.finditer(text, start, start + 2000):
+    for token in _CALL_TOKEN.finditer(text, start, start + _LONGEST_CALL):
         if not token[1]:
             depth += 1 if token[0] == b"(" else -1
             if not depth:
                 return
         elif depth == 1:
             yield token[1].decode()
+    yield ANY
 
 
-def _uses(member: str, text: bytes) -> list[Use]:
-    reader = _Reader(member)
+def _uses(member: str, text: bytes, suspects: list[int]) -> list[Use]:
+    """Return the uses in the top-level statements that hold one of these positions."""
+    outline, reader = Outline(text), _Reader(member)
+    starts = [match.end() for match in re.finditer(rb"\n", text)]
+    lines = sorted(bisect_right(starts, position) + 1 for position in suspects)
     try:
-        reader.visit(syntax_tree(text))
-    except (SyntaxError, ValueError, RecursionError):
-        # Perhaps the syntax of a later Python. What it seems to use is a risk, though no proof.
-        return [
-            Use(name, keyword, member, text.count(b"\n", 0, position) + 1, False)
-            for name, keyword, position in _candidates(text)
-        ]
-    return reader.uses
+        for statement in outline.statements:
+            is_suspect = bisect_left(lines, statement.first) < bisect_right(lines, statement.last)
+            if node := outline.node(statement) if is_suspect else statement.node:
+                reader.visit(node)
+            else:
+                reader.forget(statement.names.binds)
+        if not outline.unreadable:
+            return reader.uses
+    except RecursionError:
+        pass
+    # Perhaps the syntax of a later Python. What it seems to use is a risk, though no proof.
+    return [
+        Use(name, keyword, member, bisect_right(starts, position) + 1, False)
+        for name, keyword, position in _candidates(text)
+        if keyword != ANY
+    ]
 
 
 class _Reader(ast.NodeVisitor):
@@ -141,6 +152,11 @@ class _Reader(ast.NodeVisitor):
     def note(self, name: str, node: ast.stmt | ast.expr, keyword: str | None = None) -> None:
         if not self.guarded:
             self.uses.append(Use(name, keyword, self.member, node.lineno, self.at_import))
+
+    def forget(self, names: Iterable[str]) -> None:
+        """Note that these names now mean a function or a class of the module's own."""
+        for name in names:
+            self.bound.pop(name, None)
 
     def visit_all(self, nodes: Sequence[ast.AST], guarded: bool = False) -> None:
         before, self.guarded = self.guarded, self.guarded or guarded
@@ -188,7 +204,7 @@ class _Reader(ast.NodeVisitor):
         # Annotations are passed over: they are often strings, or never evaluated.
         self.visit_all([*node.decorator_list, *node.args.defaults])
         self.visit_deferred(node.body, node.args)
-        self.bound.pop(node.name, None)
+        self.forget([node.name])
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
@@ -208,7 +224,7 @@ class _Reader(ast.NodeVisitor):
         before, self.bound = self.bound, dict(self.bound)
         self.visit_all(node.body)
         self.bound = before
-        self.bound.pop(node.name, None)
+        self.forget([node.name])
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
         self.visit_all([node.value] if node.value else [])
