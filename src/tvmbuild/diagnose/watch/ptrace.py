@@ -58,7 +58,10 @@ def wait(*, block: bool = True) -> tuple[int, int]:
 
 def next_stop(thread: int) -> int | None:
     """Return the signal of a thread's next stop, or None if it ends. `wait` still reports it."""
-    news = os.waitid(os.P_PID, thread, os.WEXITED | os.WNOWAIT | _OWN_TRACEES)
+    try:
+        news = os.waitid(os.P_PID, thread, os.WEXITED | os.WNOWAIT | _OWN_TRACEES)
+    except ChildProcessError:
+        return None
     return news.si_status if news and news.si_code == os.CLD_TRAPPED else None
 
 

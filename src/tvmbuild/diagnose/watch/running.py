@@ -108,7 +108,8 @@ class _Job:
                 return
             self.tree = ProcessTree(process) if ptrace.seize(process) else None
             sink.write(b"1" if self.tree else b"0")
-        if not (tree := self.tree):
+        # If the exec has failed, it is for Popen to collect the status.
+        if not (tree := self.tree) or ptrace.next_stop(process) is None:
             return
         tree.follow()
         tree.follow_rest(_SETTLING_SECONDS)

@@ -76,8 +76,6 @@ class ProcessTree:
         """Let the command run to its end. Call it from the thread that has seized it."""
         self.living.add(self.root)
         with suppress(ChildProcessError):
-            if ptrace.next_stop(self.root) is None:
-                return  # Its exec has failed, and whoever started it collects the status.
             while self.status is None:
                 self._take(*ptrace.wait())
 
