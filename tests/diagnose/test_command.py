@@ -1,6 +1,7 @@
 """Real crashes of small packages: watched, and then read from what they print."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from tests.audit.packages import install, package
 from tests.compiling import SOURCES
 from tests.diagnose.conftest import blamed, output_of, python
+from tests.wheels import make_wheel
 from tvmbuild.diagnose.watch import ptrace, running
 
 BOOM = "int *volatile nothing; int boom(void) { return *nothing; }"
@@ -170,3 +172,49 @@ def test_the_bindings_are_those_that_the_loader_logs(site, tmp_path):
     assert len(of_libraries(read)) > 100
     assert of_libraries(read) == of_libraries(logged)
     assert [Path(path).name for path in state.global_scope if str(site) in path] == ["libone.so"]
+
+
+@pytest.mark.parametrize(
+    ("caller", "causes"),
+    [("two/libtwo.so", [("symbol-collision", "one 1.0")]), ("mine/libmine.so", [])],
+)
+@pytest.mark.parametrize("is_shortened", [False, True])
+def test_a_collision_is_the_cause_only_with_its_victim_on_the_stack(
+    site, of_text, caller, causes, is_shortened
+):
+    paths = [f"{site}/{member}" for member in ("one/libone.so", caller)]
+    paths = [f"/Users/USER/*/{Path(path).name}" for path in paths] if is_shortened else paths
+    text = "".join(f"#{n} 0x7f0000001000 in f () from {path}\n" for n, path in enumerate(paths))
+    assert blamed(of_text(text, "--env", site)) == causes
+
+
+def test_the_native_frames_of_an_exception_tie_it_to_nothing(site, of_text):
+    text = f"RuntimeError: bad shape\nframe #0: f() + 0x1 (0x7f0000001000 in {site}/two/libtwo.so)"
+    assert blamed(of_text(text, "--env", site)) == []
+
+
+def test_an_overwritten_library_comes_before_the_symbol_that_it_lacks(compiler, of_text, tmp_path):
+    def library(name, source, *flags):
+        return compiler.hosted(name, str(compiler.snippet(source)), "-shared", *flags)
+
+    soname = "-Wl,-soname,libcomm.so"
+    new = library("new.so", "int join(void) { return 1; }", soname)
+    old = library("old.so", "int leave(void) { return 2; }", soname)
+    source = "int join(void); int ask(void) { return join(); }"
+    user = library("libuser.so", source, str(new), "-Wl,-rpath,$ORIGIN/../comm")
+    wheels = [
+        make_wheel(tmp_path, {"comm/libcomm.so": file}, name=name)
+        for name, file in (("comm_new", new), ("comm_old", old))
+    ]
+    site = install(tmp_path / "env", package(tmp_path, "user", user), *wheels)
+    document = of_text(output_of(python(site, "import user")), "--env", site)
+    assert [rule for rule, _ in blamed(document)][:1] == ["duplicate-library"]
+
+
+@pytest.mark.parametrize(
+    ("body", "rules"), [('__asm__(".byte 0xd6");', ["platform-tag"]), ("__builtin_trap();", [])]
+)
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the instruction is of x86-64")
+def test_a_trap_is_not_put_down_to_the_cpu(body, rules, compiler, of_command):
+    program = compiler.hosted("main", str(compiler.snippet(f"int main(void) {{ {body} }}")))
+    assert [rule for rule, _ in blamed(of_command(program))] == rules

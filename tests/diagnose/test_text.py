@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import html
 import json
 import lzma
 import re
@@ -13,7 +14,8 @@ from tests.diagnose.conftest import blamed
 from tests.report.readers import rendered
 from tvmbuild.abi.tvm_ffi.advisories import advisories
 from tvmbuild.audit.registry import RULES
-from tvmbuild.diagnose import logs, signatures
+from tvmbuild.diagnose import signatures
+from tvmbuild.diagnose.text import logs
 from tvmbuild.report.publishing import publishable
 
 SITE = "/home/someone/my project/.venv/lib/python3.12/site-packages"
@@ -167,6 +169,13 @@ PASTES = {
     "docker": lambda text: re.sub(r"(?m)^", "#12 3.456 ", f"Step (1)\n{text}\ndone (2)"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "web page": lambda text: text.replace("  ", "\xa0 ").replace("'", "\u2019"),
+    "docker's json": lambda text: "".join(
+        json.dumps({"log": line, "stream": "stderr", "time": "2026-03-01T10:00:00Z"}) + "\n"
+        for line in text.splitlines(keepends=True)
+    ),
+    "one json record": lambda text: json.dumps({"level": "error", "event": {"message": text}}),
+    "html": lambda text: html.escape(text),
+    "quoted": lambda text: re.sub(r"(?m)^", "> ", text),
     "narrow gdb": lambda text: text.replace("() from ", "()\n   from "),
     "noise": lambda text: b"\xff\x00 50%\r100%\n" + text.encode() + b"\nbye",
 }
@@ -182,7 +191,7 @@ def test_a_known_crash_however_it_is_pasted(name, of_text):
 
 
 def test_every_advisory_has_a_sample_and_every_signature_a_rule():
-    shown = {m.name for text, _ in SAMPLES.values() for m in signatures.matches(logs.parse(text))}
+    shown = {m.name for text, _ in SAMPLES.values() for m in signatures.sightings(logs.parse(text))}
     assert shown >= advisories().keys()
     assert {rule for one in signatures.known().values() for rule in one.rules} <= RULES.keys()
 

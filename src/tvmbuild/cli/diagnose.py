@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 from tvmbuild.cli import _files, _options
-from tvmbuild.diagnose import diagnosis, logs
+from tvmbuild.diagnose import diagnosis
+from tvmbuild.diagnose.text import logs
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.report import diagnosis as reports
 from tvmbuild.report import text

@@ -1,4 +1,4 @@
-"""Tie a crash to the findings that explain it, and to none that it does not point at."""
+"""Tie a crash to the findings that its own evidence touches, and to no others."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,18 +8,25 @@ from typing import NamedTuple
 
 from tvmbuild.abi.tvm_ffi.verdicts import Reason
 from tvmbuild.audit.findings import Finding, Severity, counted
-from tvmbuild.binary.mangling import demangle
-from tvmbuild.diagnose.crashes import NULL, SIGNALS, Crash, StackFrame
-from tvmbuild.diagnose.environments import Environment, Suspect
-from tvmbuild.diagnose.signatures import Match
+from tvmbuild.binary.mangling import demangle, owner
+from tvmbuild.diagnose.crashes import (
+    LIBRARY,
+    NULL,
+    Crash,
+    StackFrame,
+    file_name,
+    outside_standard_library,
+)
+from tvmbuild.diagnose.environments import Environment, Suspect, may_define
+from tvmbuild.diagnose.signatures import Sighting
 from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.linking.packages import Package
 
 _CORRUPTING = ("symbol-collision", "duplicate-library", "duplicate-registration", "ffi-mismatch")
 """The rules whose errors can end a process with a signal and no message."""
-_EXHAUSTIVE = ("undefined-symbol", "missing-library", "platform-tag")
+_EXHAUSTIVE = ("undefined-symbol", "missing-library", "platform-tag", "wheel-integrity")
 """The rules whose findings list every name that they concern."""
-_STANDARD_LIBRARY = re.compile(r"<frozen |[/\\](ctypes|importlib)[/\\]")
+_INNERMOST = 8
 
 
 class Tie(NamedTuple):
@@ -35,39 +42,47 @@ class Explainer:
     environment: Environment
     trace: LoaderState | None = None
 
-    def of_match(self, match: Match) -> list[Tie]:
+    def of_sighting(self, sighting: Sighting) -> list[Tie]:
         """Return the findings that name what the crash names, or else those of its packages."""
-        name, why = match.values.get("name"), f"The crash shows `{match.shown}`."
-        fitting = [tie for one in self._possible for tie in _fits(one, match, why)]
-        concerned = self._concerned(match)
+        signature, name = sighting.signature, sighting.values.get("name")
+        fitting = [tie for suspect in self._possible for tie in _fits(suspect, sighting)]
+        concerned = self._concerned(sighting)
         near = [t for t in fitting if concerned is None or concerned & {*t.suspect.packages}]
+        of_file = [tie for tie in fitting if self._touches_file(tie.suspect, sighting)]
         if name and (named := [tie for tie in fitting if _names(tie, name)]):
             # Several packages may lack one symbol, and only one of them was being loaded.
-            return [tie for tie in named if tie in near] or named
-        if name and match.signature.strength != "certain":
-            return [tie for tie in near if tie.reason and tie.reason.kind == match.name]
-        near = [tie for tie in near if tie.suspect.finding.rule not in _EXHAUSTIVE]
-        errors = [tie for tie in near if tie.suspect.finding.severity == Severity.ERROR]
-        # Of a risk that the audit lets pass, the symptom is the proof.
-        risks = [tie for tie in near if tie.suspect.finding.severity == Severity.WARNING]
-        return errors or ([] if name else risks)
+            named = [tie for tie in named if tie in near] or named
+            return [*self._overwritings(named, fitting), *named]
+        if name and signature.strength != "certain":
+            stubs = [tie for tie in of_file if tie.suspect.finding.rule == "lookalike-library"]
+            return stubs or [t for t in near if t.reason and t.reason.kind == sighting.name]
+        if signature.symbols:
+            is_of_stack = signature.crossing or signature.culprit == "earlier"
+            near = [t for t in near if not (is_of_stack and self._is_off_stack(t.suspect))]
+        elif "file" in sighting.values and signature.rules[0] != "ffi-mismatch":
+            return _gravest(of_file, accepts_risks=True, is_named=bool(name))
+        elif not signature.kinds and signature.rules[0] != "numpy-abi":
+            # Nothing in the message picks out one of a rule's findings, so only a package can.
+            near = near if concerned and not name and signature.culprit != "unknown" else []
+        return _gravest(near, accepts_risks=not name, is_named=bool(name))
 
     def of_place(self) -> list[Tie]:
-        """Return the errors of the package in whose code the process died."""
-        if self.crash.signal not in SIGNALS and not self.crash.stack:
+        """Return the errors that concern the code in which the process died."""
+        if not self.crash.is_native:
             return [*self._of_failed_import()]
-        frame = self._crash_site
-        if frame is None:
+        if not self._running:
             return []
+        frame = self._running[0]
         owners = {*self.environment.owners(frame)}
         why = f"The process died in {frame.name or frame.file_name}."
         return [
-            Tie(one, why)
-            for one in self._possible
-            if one.finding.rule in _CORRUPTING
-            and one.finding.severity == Severity.ERROR
-            and owners & self._with_ffi(one.packages)
-            and self._has_come_together(one)
+            Tie(suspect, why)
+            for suspect in self._possible
+            if suspect.finding.rule in _CORRUPTING
+            and suspect.finding.severity == Severity.ERROR
+            and owners & self._with_ffi(suspect.packages)
+            and self._has_come_together(suspect)
+            and self._touches_stack(suspect)
         ]
 
     def as_cause(self, tie: Tie) -> Finding:
@@ -89,6 +104,66 @@ class Explainer:
             related=tuple(sorted(related - {finding.culprit})),
         )
 
+    def _overwritings(self, named: Sequence[Tie], fitting: Sequence[Tie]) -> Iterator[Tie]:
+        """Yield the overwritten libraries that should have supplied a symbol, as its root cause."""
+        suppliers = {package for tie in named for package in tie.suspect.packages[1:]}
+        users = [
+            node
+            for tie in named
+            for node in tie.suspect.packages[0].libraries
+            if node.member == tie.suspect.finding.member
+        ]
+        needed = {file_name(library) for node in users for library in node.binary.needed}
+        for tie in fitting:
+            suspect = tie.suspect
+            is_supplier = not suppliers or suppliers & {*suspect.packages}
+            if suspect.finding.key[:1] == ("path",) and is_supplier and needed & _files(suspect):
+                yield tie
+
+    def _touches_file(self, suspect: Suspect, sighting: Sighting) -> bool:
+        """Return whether a finding is on a library in the message, or on one that it needs."""
+        values, files = sighting.values, _files(suspect)
+        if not (file := values.get("file")):
+            return False
+        if files & {file_name(file), file_name(values.get("other", ""))}:
+            return True
+        if suspect.finding.rule != "duplicate-library":
+            return False
+        owners = self.environment.owners(StackFrame("", file))
+        nodes = (n for package in owners for n in package.libraries if n.file == file_name(file))
+        if not any(files.intersection(map(file_name, node.binary.needed)) for node in nodes):
+            return False
+        # A symbol of torch, say, is not missing because two packages have a libtvm.
+        namespace = owner(values.get("name", ""))
+        return not namespace or any(
+            may_define(node, f"{namespace}::")
+            for package in suspect.packages
+            for node in package.libraries
+            if node.file in files
+        )
+
+    def _touches_stack(self, suspect: Suspect) -> bool:
+        """Return whether the stack has the library that a finding harms, or one of its symbols."""
+        finding, frames = suspect.finding, self.crash.own_frames[:_INNERMOST]
+        if finding.rule == "duplicate-library" and frames and frames[0].is_in_library:
+            return finding.key[:1] != ("name",) or not self._is_off_stack(suspect)
+        if finding.rule != "symbol-collision":
+            return True
+        if frames and frames[0].is_in_library:
+            return not self._is_off_stack(suspect)
+        namespaces = {owner(name) or name for name in finding.evidence} - {"std"}
+        if any(frame.name.partition("::")[0] in namespaces for frame in frames):
+            return True
+        return suspect.packages[0] in self.environment.owners(self._running[0])
+
+    def _is_off_stack(self, suspect: Suspect) -> bool:
+        """Return whether the stack names its libraries, and the harmed one is not among them."""
+        on_stack = {frame.file_name for frame in self.crash.own_frames if frame.is_in_library}
+        finding = suspect.finding
+        is_collision = finding.rule == "symbol-collision"
+        harmed = {file_name(finding.member or "")} if is_collision else _files(suspect)
+        return bool(on_stack) and on_stack.isdisjoint(harmed)
+
     def _of_failed_import(self) -> Iterator[Tie]:
         """tvm-ffi raises an error of some kind where a package that it breaks is imported."""
         environment, frames = self.environment, self.crash.python_stack
@@ -96,24 +171,21 @@ class Explainer:
             return
         importing = (frame for frame in frames if frame.function == "<module>")
         owners = {package for frame in [*importing][:1] for package in environment.owners(frame)}
-        for one in self._possible:
-            is_error = one.finding.severity == Severity.ERROR
-            is_ffi = one.finding.rule == "ffi-mismatch" or one.finding.key[:1] in (
-                ("tvm",),
-                ("ffi",),
-            )
-            if is_error and is_ffi and owners & {*one.packages}:
-                yield Tie(one, "tvm-ffi raised the error while that package was being imported.")
+        for suspect in self._possible:
+            finding = suspect.finding
+            is_ffi = finding.rule == "ffi-mismatch" or finding.key[:1] in (("tvm",), ("ffi",))
+            if finding.severity == Severity.ERROR and is_ffi and owners & {*suspect.packages}:
+                yield Tie(suspect, "tvm-ffi raised the error while that package was imported.")
 
     @cached_property
     def _possible(self) -> list[Suspect]:
         """The suspects, the gravest first, less the collisions that a watched run did not have."""
         suspects = (
-            one
-            for one in self.environment.suspects
-            if one.finding.rule != "symbol-collision" or not self.trace or self._bound(one)
+            suspect
+            for suspect in self.environment.suspects
+            if suspect.finding.rule != "symbol-collision" or not self.trace or self._bound(suspect)
         )
-        return sorted(suspects, key=lambda one: -one.finding.severity.rank)
+        return sorted(suspects, key=lambda suspect: -suspect.finding.severity.rank)
 
     def _bound(self, suspect: Suspect) -> set[str]:
         """Return the names of a collision that really bound from one package to the other."""
@@ -141,25 +213,42 @@ class Explainer:
         uses_ffi = all(map(self.environment.uses_ffi, packages))
         return {*packages, self.environment.ffi} if uses_ffi else {*packages}
 
-    def _concerned(self, match: Match) -> set[Package] | None:
+    def _concerned(self, sighting: Sighting) -> set[Package] | None:
         """Return the packages that the symptom points at, or None if the crash names no package."""
         environment = self.environment
-        if module := match.values.get("module"):
+        if module := sighting.values.get("module"):
             return {*environment.installers(module)}
-        if file := match.values.get("file"):
+        if file := sighting.values.get("file"):
             return {*environment.owners(StackFrame("", file))}
-        frames = (*(f for f in self.crash.own_frames if f.file), *self.crash.python_stack)
-        owners = {p for frame in frames if _is_installed(frame) for p in environment.owners(frame)}
+        native = (frame for frame in self.crash.own_frames if frame.file)
+        frames = filter(_is_installed, (*native, *(sighting.traceback or self.crash.python_stack)))
+        owners = {package for frame in frames for package in environment.owners(frame)}
         owners -= {environment.ffi}
-        if not owners and self.trace:
-            return {n.package for n in map(environment.library_at, self.trace.loads) if n}
+        if not owners and self.trace and self.crash.is_native:
+            return {node.package for node in map(environment.library_at, self.trace.loads) if node}
         return owners or None
 
     @cached_property
-    def _crash_site(self) -> StackFrame | None:
+    def _running(self) -> list[StackFrame]:
+        """The frames that are neither the system's nor Python's own, the innermost first."""
         native = (frame for frame in self.crash.own_frames if frame.function != NULL)
-        python = (f for f in self.crash.python_stack if not _STANDARD_LIBRARY.search(f.file))
-        return next(native, None) or next(python, None)
+        return [*native, *outside_standard_library(self.crash.python_stack)]
+
+
+def _gravest(ties: Sequence[Tie], *, accepts_risks: bool, is_named: bool) -> list[Tie]:
+    """Return the errors. Of a risk that the audit lets pass, the symptom is the proof."""
+    if is_named:  # If one of these were the cause, it would have listed the name.
+        ties = [tie for tie in ties if tie.suspect.finding.rule not in _EXHAUSTIVE]
+    errors = [tie for tie in ties if tie.suspect.finding.severity == Severity.ERROR]
+    risks = [tie for tie in ties if tie.suspect.finding.severity == Severity.WARNING]
+    return errors or (risks if accepts_risks else [])
+
+
+def _files(suspect: Suspect) -> set[str]:
+    """Return the file names of the libraries that a finding is on."""
+    finding = suspect.finding
+    paths = filter(LIBRARY.fullmatch, (finding.member or "", *finding.key))
+    return set(map(file_name, paths))
 
 
 def _is_installed(frame: StackFrame) -> bool:
@@ -167,13 +256,15 @@ def _is_installed(frame: StackFrame) -> bool:
     return not re.search(r"\.(c|cc|cpp|h|hpp|S)$", frame.file)
 
 
-def _fits(suspect: Suspect, match: Match, why: str) -> Iterator[Tie]:
-    signature, finding = match.signature, suspect.finding
+def _fits(suspect: Suspect, sighting: Sighting) -> Iterator[Tie]:
+    signature, finding = sighting.signature, suspect.finding
+    why = f"The crash shows `{sighting.shown}`."
     if finding.rule not in signature.rules:
         return
     if suspect.reasons:
-        fitting = [one for one in suspect.reasons if one.kind in signature.kinds]
-        named = (one for one in fitting if _has_word(one.text, match.values.get("name")))
+        fitting = [reason for reason in suspect.reasons if reason.kind in signature.kinds]
+        name = sighting.values.get("name")
+        named = (reason for reason in fitting if _has_word(reason.text, name))
         if fitting:
             yield Tie(suspect, why, next(named, fitting[0]))
     elif (not signature.kinds or {*finding.key[:2]} & {*signature.kinds}) and (
@@ -188,8 +279,8 @@ def _names(tie: Tie, name: str) -> bool:
         return _has_word(tie.reason.text, name)
     if name in (*finding.evidence, *finding.key):
         return True
-    is_registration = finding.rule == "duplicate-registration"
-    return is_registration and any(_has_word(demangle(one), name) for one in finding.evidence)
+    is_readable = finding.rule == "duplicate-registration" or "::" in name
+    return is_readable and any(_has_word(demangle(symbol), name) for symbol in finding.evidence)
 
 
 def _has_word(text: str, name: str | None) -> bool:

@@ -11,16 +11,20 @@ from typing import NamedTuple
 from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.policy import fingerprints
 from tvmbuild.audit.results import Failure
-from tvmbuild.diagnose import evidence, interposition, logs, signatures
+from tvmbuild.diagnose import evidence, interposition, signatures, unaudited
 from tvmbuild.diagnose.causes import Explainer, Tie
-from tvmbuild.diagnose.crashes import Crash
+from tvmbuild.diagnose.crashes import Crash, top_folder
 from tvmbuild.diagnose.environments import Environment
-from tvmbuild.diagnose.signatures import Match
+from tvmbuild.diagnose.signatures import Sighting
+from tvmbuild.diagnose.text import logs
 from tvmbuild.diagnose.watch import running
 from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.dists.installed import site_folders
 from tvmbuild.linking import scopes
 from tvmbuild.linking.packages import Package
+
+_MISSED = re.compile(r"^(?:Attribute|Name|Import|NotImplemented)Error|operator|custom C\+\+ ops")
+"""The exceptions by which a package later misses an extension that it has failed to load."""
 
 
 class ObservedLoad(NamedTuple):
@@ -69,11 +73,11 @@ class Diagnosis:
 def of_text(text: str, folder: Path | None, progress: Callable[[str], None]) -> Diagnosis:
     """Explain a log, with the audit of the environment in `folder`, if any. Nothing runs."""
     crash = logs.parse(text)
-    matches = signatures.matches(crash)
-    is_known = any(match.signature.strength != "hint" for match in matches)
+    sightings = signatures.sightings(crash)
+    is_known = any(sighting.signature.strength != "hint" for sighting in sightings)
     crashed = bool(crash.signal or crash.exception or crash.stack or crash.python_stack or is_known)
     environment = Environment(folder, None, progress) if folder else None
-    diagnosis = _explained(Diagnosis(crash, crashed), matches, environment, None)
+    diagnosis = _with_warnings(Diagnosis(crash, crashed), sightings, environment, None)
     if not crashed and logs.has_unreadable_part(text):
         gap = Failure("the log", "a part of the log is not text in UTF-8", logs.TEXT_REMEDY)
         return replace(diagnosis, failures=(*diagnosis.failures, gap))
@@ -100,7 +104,7 @@ def of_command(
     return replace(
         diagnosis,
         status=run.status,
-        remarks=tuple(evidence.remarks(run, diagnosis.crashed)),
+        remarks=(*diagnosis.remarks, *evidence.remarks(run, diagnosis.crashed)),
         failures=(*diagnosis.failures, *evidence.gaps(run, command[0], diagnosis.crashed)),
     )
 
@@ -116,42 +120,97 @@ def _of_process(
     folder = folder or _environment_of(program, diagnosis, trace)
     scope = set(map(Path, trace.global_scope)) if trace else None
     environment = Environment(folder, scope, progress) if folder else None
-    diagnosis = _explained(diagnosis, signatures.matches(diagnosis.crash), environment, trace)
+    sightings = signatures.sightings(diagnosis.crash)
+    diagnosis = _with_warnings(diagnosis, sightings, environment, trace)
     return _with_loads(diagnosis, environment, trace) if environment and trace else diagnosis
+
+
+def _with_warnings(
+    diagnosis: Diagnosis,
+    sightings: Sequence[Sighting],
+    environment: Environment | None,
+    trace: LoaderState | None,
+) -> Diagnosis:
+    """Explain a crash, taking in the imports that failed with only a warning.
+
+    One is a cause where there is no crash, or where its package then lacks something. Otherwise it
+    gets a remark, since many programs run well without an optional extension.
+    """
+    crash = diagnosis.crash
+    packages = {top_folder(frame.file) for frame in crash.python_stack} - {None}
+    has_missed_something = _MISSED.search(crash.exception or "")
+    firm = any(sighting.signature.strength in ("certain", "likely") for sighting in sightings)
+    counting, remarks = [], []
+    for warned in signatures.in_lines(dict.fromkeys(crash.warnings, ())):
+        if warned.signature.strength != "certain":
+            continue
+        is_touched = has_missed_something and top_folder(warned.values.get("file", "")) in packages
+        if not diagnosis.crashed or (is_touched and not firm):
+            counting.append(warned)
+        else:
+            remarks.append(f"a warning also says that {unaudited.cause(warned, crash).message}")
+    diagnosis = replace(diagnosis, remarks=tuple(remarks))
+    return _explained(diagnosis, [*counting, *sightings], environment, trace)
 
 
 def _explained(
     diagnosis: Diagnosis,
-    matches: Sequence[Match],
+    sightings: Sequence[Sighting],
     environment: Environment | None,
     trace: LoaderState | None,
 ) -> Diagnosis:
+    """Return the diagnosis with its causes, from the firmest kind of evidence that gives any."""
     crash = diagnosis.crash
     explainer = Explainer(crash, environment, trace) if environment else None
     ties: list[Tie] = []
-    untied: list[Match] = []
-    symptoms = []
-    for match in matches:
-        own = explainer.of_match(match) if explainer else []
-        stands = ("certain",) if explainer else ("certain", "likely")
-        ties += own
-        untied += [match] if not own and match.signature.strength in stands else []
-        symptoms += [match.shown] if own or match in untied else []
+    tied: list[Sighting] = []
+    for sighting in sightings:
+        if explainer and (own := explainer.of_sighting(sighting)):
+            ties += own
+            tied.append(sighting)
+    standing = ("certain",) if explainer else ("certain", "likely")
+    untied = [s for s in sightings if s not in tied and s.signature.strength in standing]
     observed = []
     if trace and not ties:
-        observed = [*interposition.causes(crash, matches, trace, environment)]
-        untied = [match for match in untied if not (observed and match.signature.symbols)]
+        observed = [*interposition.causes(crash, sightings, trace, environment)]
+        untied = [sighting for sighting in untied if not (observed and sighting.signature.symbols)]
     if explainer and not (ties or untied):
         ties = explainer.of_place()
         observed = [] if ties else observed
+    if not (ties or untied or observed):
+        untied = [s for s in sightings if _may_stand_in(s, crash, environment)][:1]
+    untied = _without_echoes(untied, tied)
     ties = [*{tie.suspect: tie for tie in reversed(ties)}.values()][::-1]
-    rest = (*observed, *(signatures.finding(match, crash) for match in untied))
-    causes = (
+    rest = (*observed, *(unaudited.cause(sighting, crash) for sighting in untied))
+    causes = [
         *(explainer.as_cause(tie) for tie in ties if explainer),
         *(_completed(finding, environment) for finding in rest),
-    )
-    diagnosis = replace(diagnosis, causes=causes, symptoms=tuple(symptoms))
+    ]
+    if not diagnosis.crashed:
+        causes = [replace(cause, severity=Severity.WARNING) for cause in causes]
+    symptoms = tuple(sighting.shown for sighting in (*tied, *untied))
+    diagnosis = replace(diagnosis, causes=tuple(causes), symptoms=symptoms)
     return _with_audit(diagnosis, environment, ties, trace) if environment else diagnosis
+
+
+def _may_stand_in(sighting: Sighting, crash: Crash, environment: Environment | None) -> bool:
+    """Return whether a sign that is only suggestive may be given for want of a firmer cause."""
+    if sighting.signature.strength != "suggestive":
+        return False
+    # A collision can raise any signal, and with no frame nothing tells it from the usual cause.
+    is_bare_signal = sighting.signature.signal and not (crash.stack or crash.python_stack)
+    findings = environment.findings if environment else ()
+    return not (is_bare_signal and any(found.severity == Severity.ERROR for found in findings))
+
+
+def _without_echoes(untied: Sequence[Sighting], tied: Sequence[Sighting]) -> list[Sighting]:
+    """Return the sightings less those that name nothing, and repeat an earlier one's rule."""
+    kept: list[Sighting] = []
+    for sighting in untied:
+        rules = {earlier.signature.rules[0] for earlier in (*tied, *kept)}
+        if "name" in sighting.values or sighting.signature.rules[0] not in rules:
+            kept.append(sighting)
+    return kept
 
 
 def _completed(finding: Finding, environment: Environment | None) -> Finding:
@@ -167,7 +226,7 @@ def _with_audit(
     diagnosis: Diagnosis, environment: Environment, ties: Sequence[Tie], trace: LoaderState | None
 ) -> Diagnosis:
     tied = [tie.suspect.finding for tie in ties]
-    errors = (one for one in environment.findings if one.severity == Severity.ERROR)
+    errors = (found for found in environment.findings if found.severity == Severity.ERROR)
     in_crash = _in_order(diagnosis.crash, environment, trace)
     packages, imports = in_crash, []
     if ties:
@@ -181,7 +240,7 @@ def _with_audit(
     return replace(
         diagnosis,
         environment=environment.folder,
-        other_errors=tuple(one for one in errors if one not in tied),
+        other_errors=tuple(error for error in errors if error not in tied),
         failures=environment.failures,
         versions=tuple(dict.fromkeys(map(str, packages))),
         python=environment.python,

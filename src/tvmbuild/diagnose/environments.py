@@ -85,12 +85,13 @@ class Environment:
         if frame.file.endswith((".pyx", ".pxi")):  # Cython names a function with its module.
             return self.installers(frame.function.removeprefix("init ").partition(".")[0])
         libraries = [node for package in self.packages for node in package.libraries]
-        if re.search(r"\.(so|dylib|pyd|dll)\b", frame.file_name):
-            is_bare = frame.file == frame.file_name
-            return [node.package for node in libraries if is_bare and node.file == frame.file]
+        if frame.is_in_library:
+            # macOS shortens a path in a crash report to /Users/USER/*/NAME.
+            is_bare = frame.file == frame.file_name or "/*/" in frame.file
+            return [node.package for node in libraries if is_bare and node.file == frame.file_name]
         if frame.file.endswith(".py") or not frame.name:
             return []
-        return [*dict.fromkeys(node.package for node in libraries if _may_define(node, frame.name))]
+        return [*dict.fromkeys(node.package for node in libraries if may_define(node, frame.name))]
 
     def installers(self, module: str) -> list[Package]:
         return [package for package in self.packages if module in package.modules]
@@ -132,7 +133,7 @@ class Environment:
         }
 
 
-def _may_define(library: Node, function: str) -> bool:
+def may_define(library: Node, function: str) -> bool:
     """Return whether a library exports a function, or others of its outermost namespace."""
     scope, is_nested, _ = function.partition("::")
     if not is_nested:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from tvmbuild.audit.findings import counted
 from tvmbuild.audit.results import Failure
-from tvmbuild.diagnose import logs, signatures
+from tvmbuild.diagnose import signatures
 from tvmbuild.diagnose.crashes import Crash
+from tvmbuild.diagnose.text import logs
 from tvmbuild.diagnose.watch import outputs, unwinding
 from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.diagnose.watch.running import WatchedRun
@@ -23,7 +24,8 @@ def crashes(run: WatchedRun) -> Iterator[tuple[Crash | None, LoaderState | None]
             stack = tuple(unwinding.frames(fault)) or printed.stack
             if stack not in stacks:
                 stacks.add(stack)
-                yield replace(printed, signal=_signal_name(-fault.signal), stack=stack), loader
+                signal = _signal_name(-fault.signal)
+                yield replace(printed, signal=signal, stack=stack, is_trap=fault.is_trap), loader
         if not printed.exception:
             return
         printed = replace(printed, signal=None, stack=())  # Another process has failed, too.
@@ -91,7 +93,9 @@ def _shows_crash(run: WatchedRun, printed: Crash) -> bool:
             return True
     elif printed.exception and any("python" in name for name in tree.failed_programs):
         return True
-    return any(match.signature.strength == "certain" for match in signatures.matches(printed))
+    return any(
+        sighting.signature.strength == "certain" for sighting in signatures.sightings(printed)
+    )
 
 
 def _signal_name(status: int) -> str | None:

@@ -12,21 +12,21 @@ from tvmbuild.binary import Symbol
 from tvmbuild.binary.mangling import demangle, owner
 from tvmbuild.diagnose.crashes import Crash, StackFrame, in_site
 from tvmbuild.diagnose.environments import Environment
-from tvmbuild.diagnose.signatures import Match
+from tvmbuild.diagnose.signatures import Sighting
 from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.dists.scanning import read_loose
 from tvmbuild.errors import InputError
 
 
 def causes(
-    crash: Crash, matches: Sequence[Match], trace: LoaderState, environment: Environment | None
+    crash: Crash, sightings: Sequence[Sighting], trace: LoaderState, environment: Environment | None
 ) -> Iterator[Finding]:
     """Yield a cause where a library on the stack got another's copy of what it defines itself.
 
     Either the stack shows the very call, or the crash is the known symptom of those symbols.
     """
     frames = crash.own_frames
-    families = [match.signature.symbols for match in matches if match.signature.symbols]
+    families = [sighting.signature.symbols for sighting in sightings if sighting.signature.symbols]
     calls = {(caller.file, called.file, called.function) for called, caller in pairwise(frames)}
     exports = cache(_exports)
     for (user, winner), names in trace.bindings.items():

@@ -9,7 +9,7 @@ from tvmbuild import __version__
 from tvmbuild.audit.findings import Finding, counted
 from tvmbuild.diagnose.crashes import StackFrame, in_site
 from tvmbuild.diagnose.diagnosis import Diagnosis
-from tvmbuild.diagnose.signatures import UNKNOWN
+from tvmbuild.diagnose.unaudited import UNKNOWN
 from tvmbuild.report import json, markdown, text
 from tvmbuild.report.publishing import publishable
 from tvmbuild.report.text import Line
@@ -30,7 +30,7 @@ def write_text(diagnosis: Diagnosis, stream: TextIO, verbose: bool) -> None:
             "that nothing ties to this crash" if diagnosis.crashed else "that this run did not meet"
         )
         lines += [[], [(f"The environment has {counted(len(others), 'error')} {tied}:", "")]]
-        lines += [[(f"  [{one.rule}] {one.message}", "dim")] for one in others]
+        lines += [[(f"  [{error.rule}] {error.message}", "dim")] for error in others]
     if diagnosis.crashed:
         lines += [[], _verdict(diagnosis)]
     text.draw(lines, stream)
@@ -38,7 +38,10 @@ def write_text(diagnosis: Diagnosis, stream: TextIO, verbose: bool) -> None:
 
 def write_json(diagnosis: Diagnosis, stream: TextIO, verbose: bool) -> None:
     def findings(found: Iterable[Finding]) -> list[dict[str, object]]:
-        return [json.brief(one) | ({"evidence": one.evidence} if verbose else {}) for one in found]
+        return [
+            json.brief(finding) | ({"evidence": finding.evidence} if verbose else {})
+            for finding in found
+        ]
 
     crash = diagnosis.crash
     document = {
@@ -56,8 +59,8 @@ def write_json(diagnosis: Diagnosis, stream: TextIO, verbose: bool) -> None:
         "bindings": [binding._asdict() for binding in diagnosis.bindings],
         "remarks": diagnosis.remarks,
         "failures": [
-            {"target": one.target, "message": one.message, "fix": one.remedy}
-            for one in diagnosis.failures
+            {"target": failure.target, "message": failure.message, "fix": failure.remedy}
+            for failure in diagnosis.failures
         ],
     }
     json.dump(document, stream)
@@ -103,6 +106,8 @@ def _headline(diagnosis: Diagnosis) -> str:
     crash, status = diagnosis.crash, diagnosis.status
     if not diagnosis.crashed and diagnosis.failures:
         return "no crash was seen, but the evidence is incomplete"
+    if not diagnosis.crashed and diagnosis.causes:
+        return "the text shows no crash, but warns of an import that failed"
     if not diagnosis.crashed:
         return "the text shows no crash" if status is None else "the command succeeded"
     if crash.signal:
@@ -153,12 +158,17 @@ def _verdict(diagnosis: Diagnosis) -> Line:
         blamed = "" if first.artifact == UNKNOWN else f" in {first.artifact}"
         words = f"{first.rule}{blamed} (for more: tvmbuild explain {first.rule})"
         verdict = [("likeliest cause: ", "bold red"), (words, "")]
+    elif diagnosis.crash.stack or diagnosis.crash.python_stack:
+        words = "the frames that were read fit no known fault of packaging, which rules none out"
+        verdict = [("no cause found: ", "bold"), (words, "")]
     else:
-        verdict = [("no cause found: ", "bold"), ("nothing ties this to a fault in packaging", "")]
+        verdict = [("the cause is unknown: ", "bold"), ("no frame could be read", "")]
     if diagnosis.status is None and not diagnosis.environment:
         verdict += [("; to learn more, add --env DIR, or run tvmbuild diagnose -- COMMAND", "")]
     elif diagnosis.status is None and not diagnosis.causes:
         verdict += [("; to learn more, run tvmbuild diagnose -- COMMAND", "")]
+    elif not (diagnosis.causes or diagnosis.crash.stack or diagnosis.crash.exception):
+        verdict += [("; see that the command prints its errors, and has PYTHONFAULTHANDLER=1", "")]
     return verdict
 
 

@@ -26,6 +26,8 @@ from tvmbuild.errors import InputError
 
 _STACK_BYTES = 1 << 20
 _MOST_DEATHS = 8
+_TRAPS = (b"\x0f\x0b", b"\0\0\0\0")
+"""ud2 of x86-64, and udf of aarch64."""
 _TRACING_SYMBOLS = {"ptrace", "__asan_init", "__lsan_init"}
 """A debugger traces its child, and LeakSanitizer its own threads. A thread has only one tracer."""
 _PRELOADED_SANITIZER = re.compile(rb"(?:^|\0)LD_PRELOAD=[^\0]*[._/b][al]san[.-]")
@@ -42,6 +44,8 @@ class Fault:
     stack: bytes
     """The memory from the stack pointer upwards."""
     files: Sequence[MappedFile]
+    is_trap: bool
+    """The signal was sent by a program, or raised by an instruction that is there to raise it."""
 
 
 class Death(NamedTuple):
@@ -144,12 +148,13 @@ class ProcessTree:
         if earlier and earlier.signal == number and ptrace.was_sent(thread):
             return
         layout, pc, registers = ptrace.registers(thread)
-        stack, files = b"", []
+        stack, files, is_trap = b"", [], ptrace.was_sent(thread)
         with suppress(OSError), memory.of_thread(thread) as view:
             files = view.files
             # After a stack overflow the pointer is outside the stack, and there is only one frame.
             stack = view.read(registers[layout.sp], _STACK_BYTES)
-        self._faults[process] = Fault(number, layout, pc, registers, stack, files)
+            is_trap = is_trap or view.read(pc, 4).startswith(_TRAPS)
+        self._faults[process] = Fault(number, layout, pc, registers, stack, files, is_trap)
 
     def _at_exit(self, thread: int) -> None:
         """Record a process as it ends, while its memory can still be read."""
