@@ -25,7 +25,7 @@ def test_an_audit_replaces_only_its_own_files(run, wheel_of, tmp_path, option):
 
     assert run(leaky, option, "-v")[0] == 1
     assert run(leaky, option, "--baseline", clean)[0] == 1
-    assert run(clean, option)[0] == 0
+    assert run(clean, option, "--baseline", clean)[0] == 0
     assert "absent.whl" in run("absent.whl", option)[2]
     assert run(clean, option)[0] == 0
     assert out.stat().st_mode & 0o777 == 0o600

@@ -154,6 +154,15 @@ def test_a_wheel_without_its_libraries_is_refused(sealed, project, tmp_path):
     assert not list(tmp_path.glob("probe*"))
 
 
+def test_a_recipes_test_command_runs_in_its_source(sealed, project, tmp_path):
+    command = "test -f count.cc && python -c 'import probe; exit(3)'"
+    project.add("tested", lambda text: f'{text}\n[test]\ncommand = "{command}"\n')
+
+    out = project.run("build", "--stack", "tested", "-w", tmp_path, status=1).stdout
+
+    assert "exit status 3" in out and "refused tested: it fails its test command" in out
+
+
 def test_a_hash_mismatch_and_a_stale_lock_are_refused(sealed, project, tmp_path):
     folder = project.add("changed")
     build = ("build", "--stack", "changed", "-w", tmp_path)

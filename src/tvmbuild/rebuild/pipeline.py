@@ -112,7 +112,7 @@ def _build_plan(
         if options.imports and all(built.passed for built in judged):
             progress.step(f"{job.name}: import on Python {plan.target.python}")
             runs = gate.run_wheel(
-                wheel, passed[FFI_DISTRIBUTION], plan.folders[job.name], toolchain
+                wheel, passed[FFI_DISTRIBUTION], job, plan.folders[job.name], toolchain
             )
             judged[0] = replace(judged[0], runs=runs)
         if refused := [built for built in judged if not built.passed]:

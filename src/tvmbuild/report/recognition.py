@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 _VERDICT = r"(passed|failed|incomplete): .* in [\d,]+ artifacts?\b"
-_FIRST_LINE = rf"auditing |policy: |\w+(: |\[[\w-]+\] )|::(error|warning|notice) |{_VERDICT}"
+_FIRST_LINE = rf"auditing |policy: |error: |the exports |\w+\[[\w-]+\] |::\w+ |{_VERDICT}"
 _MARKDOWN_FENCE = re.compile(r"^(```+)\w+\n.*?^\1$", re.MULTILINE | re.DOTALL)
 _MARKDOWN_LINE = r"$|\|.*\|$|###? .*`|Policy: `|Left out for length|.* in [\d,]+ artifacts?\b"
 
@@ -20,8 +20,8 @@ def is_report(text: str) -> bool:
     if text.startswith("## tvmbuild audit: "):
         lines = _MARKDOWN_FENCE.sub("", text).splitlines()[1:]
         return all(re.match(_MARKDOWN_LINE, line) for line in lines)
-    last_line = text.rstrip().rpartition("\n")[2]
-    return bool(re.match(_FIRST_LINE, text) and re.match(_VERDICT, last_line))
+    *earlier, is_last = (bool(re.match(_VERDICT, line)) for line in text.rstrip().split("\n"))
+    return bool(re.match(_FIRST_LINE, text)) and is_last and not any(earlier)
 
 
 def is_baseline(text: str) -> bool:

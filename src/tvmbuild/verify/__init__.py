@@ -30,6 +30,9 @@ def verify(
     chosen = [[each for each in some if each.name in names] for some in offered]
     if not names:
         raise UsageError("no scenario applies to these wheels, so nothing can be verified")
+    if not only:
+        for archive in (file for path in paths for file in sorted(path.glob(wheel_sets.ARCHIVES))):
+            yield Outcome(archive.name, "a deploy archive", "skipped", 0, "it needs --target")
     for group, scenarios in zip(groups, chosen, strict=True):
         tested = [wheel for wheel in group if wheel.test and wheel.test_name in names]
         if not (scenarios or tested):

@@ -1,14 +1,17 @@
 """What stands between a build and the output folder: the audit, and an import of the wheel."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from tvmbuild import documents
 from tvmbuild.audit import Request, Result, Severity, audit
 from tvmbuild.audit.policy.settings import Policy
 from tvmbuild.dists import unpacking
-from tvmbuild.rebuild.recipes.plans import LockedTarget, Plan
+from tvmbuild.dists.index.files import Index
+from tvmbuild.rebuild.recipes import sources
+from tvmbuild.rebuild.recipes.plans import Job, LockedTarget, Plan
 from tvmbuild.rebuild.steps import deploy_archive
 from tvmbuild.rebuild.toolchain.prefixes import Toolchain
 from tvmbuild.running.children import Outcome
@@ -43,8 +46,13 @@ def audit_wheel(name: str, wheel: Path, earlier: Mapping[str, Path], plan: Plan)
     return result
 
 
-def run_wheel(wheel: Path, ffi: Path, project: Path, toolchain: Toolchain) -> tuple[Outcome, ...]:
-    """Install a stored wheel beside `ffi`, import it and run its tests. A pass is remembered."""
+def run_wheel(
+    wheel: Path, ffi: Path, job: Job, folder: Path, toolchain: Toolchain
+) -> tuple[Outcome, ...]:
+    """Install a stored wheel beside `ffi`, import it and run its tests. A pass is remembered.
+
+    `folder` is as in `Plan.folders`.
+    """
     tools = toolchain.verify_tools
     if tools.target.macos:
         built, reason = wheel_sets.read(wheel), "run `tvmbuild verify` on a Mac"
@@ -54,10 +62,26 @@ def run_wheel(wheel: Path, ffi: Path, project: Path, toolchain: Toolchain) -> tu
     if mark.exists():
         return ()
     others = [] if ffi == wheel else [ffi]
-    outcomes = tuple(installed.check(wheel_sets.read(wheel), others, tools, project))
+    with _source_with_tests(job, folder, toolchain) as project:
+        outcomes = tuple(installed.check(wheel_sets.read(wheel), others, tools, project))
     if all(outcome.status == "passed" for outcome in outcomes):
         mark.touch()
     return outcomes
+
+
+@contextmanager
+def _source_with_tests(job: Job, folder: Path, toolchain: Toolchain) -> Iterator[Path]:
+    """Yield the tree for the job's test command: the user's checkout, or the recipe's source."""
+    if job.checkout or not job.recipe.test:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch, Index() as index:
+        sources.unpack(job, folder, tree := Path(scratch, "source"), index)
+        # A patch for the vendored tvm-ffi applies only to the copy that a build puts there.
+        for patch in job.patches:
+            if sources.applies(patch, tree, toolchain.tools):
+                sources.apply_patches([patch], tree, toolchain.tools)
+        yield tree
 
 
 def audit_deploy(archive: Path, target: LockedTarget) -> Result:
