@@ -9,8 +9,8 @@ import pytest
 from tests.audit.packages import install
 from tests.worlds import generator, glibc
 from tvmbuild.dists.wheel.reader import read_wheel
-from tvmbuild.linking.crossings import Search
 from tvmbuild.linking.graph import LinkGraph
+from tvmbuild.linking.order_search import OrderSearch
 from tvmbuild.linking.packages import Package
 
 NAMES = {"f0", "f1", "f2", "d0", "d1"}
@@ -31,7 +31,7 @@ def foreseen(process):
     return {
         (user.member, name, bound and bound.library.member, symbol)
         for user in process.arrivals
-        for name, symbols in user.references.items()
+        for name, symbols in user.references(NAMES).items()
         for symbol in symbols
         for bound in [process.bind(user, symbol)]
     }
@@ -53,7 +53,7 @@ def compare(seed, builder, folder):
     """Return the number of bindings that were compared, or None for a world that cannot load."""
     world = generator.world(seed)
     wheels = builder.wheels(world, folder)
-    search = Search(LinkGraph([Package(read_wheel(wheel)) for wheel in wheels]), NAMES)
+    search = OrderSearch(LinkGraph([Package(read_wheel(wheel)) for wheel in wheels]))
     order = tuple(search.graph.of_project(package.name)[0] for package in world.order)
     process = search.processes.after(order)
     entries = {f"use_{one.file[:-3]}" for package in world.packages for one in package.libraries}

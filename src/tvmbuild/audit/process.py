@@ -13,9 +13,9 @@ from tvmbuild.audit.request import Progress, Request
 from tvmbuild.audit.subjects import Run, Subject
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.wheel import provenance
-from tvmbuild.linking.crossings import Interpositions
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
 from tvmbuild.linking.graph import Edge, LinkGraph
+from tvmbuild.linking.order_search import Interpositions
 from tvmbuild.linking.packages import Package
 from tvmbuild.platforms.host_libraries import HostLibraries
 

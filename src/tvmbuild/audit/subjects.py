@@ -17,8 +17,8 @@ from tvmbuild.binary import Binary, Symbol
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.wheel.provenance import Claims
 from tvmbuild.linking import scopes
-from tvmbuild.linking.crossings import Interpositions
 from tvmbuild.linking.graph import LinkGraph
+from tvmbuild.linking.order_search import Interpositions
 from tvmbuild.linking.orders import Processes
 from tvmbuild.linking.packages import Node, Package
 from tvmbuild.platforms.targets import Target

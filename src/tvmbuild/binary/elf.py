@@ -389,8 +389,9 @@ def _with_symbols(
     unusual = {index for index in _unusual(table, sections) if index >= first}
     exports: dict[int, Symbol] = {}
     hidden, imports = [], []
-    for index in (*range(first), *sorted(unusual)):
-        if _IS_LOCAL[table.infos[index]] or not (symbol := table.symbol(index)).name:
+    indexes = [i for i in (*range(first), *sorted(unusual)) if not _IS_LOCAL[table.infos[i]]]
+    for index, symbol in zip(indexes, table.symbols(indexes), strict=True):
+        if not symbol.name:
             continue
         if sections[index] == _SHN_ABS and symbol.name == symbol.version:
             continue  # GNU ld emits a marker symbol for each version that it defines.

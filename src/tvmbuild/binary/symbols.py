@@ -4,13 +4,15 @@ An install has hundreds of thousands of exports, and a few hundred of them can m
 as the linker packed them, and are found as the loader finds them: through the GNU hash table.
 """
 
+import re
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from functools import cached_property, lru_cache
-from itertools import compress, count, repeat
+from itertools import chain, compress, count, repeat
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import msgspec
+import stringzilla
 
 if TYPE_CHECKING:
     Column: TypeAlias = array[int]
@@ -31,6 +33,8 @@ _TYPES: dict[int, SymbolType] = {1: "data", 2: "function", 5: "data", 6: "tls", 
 _USES: tuple[Uses, ...] = ("address", "address", "call", "both")
 _VERSYM_HIDDEN = 0x8000
 _NO_VERSION = (None, None)
+_AT_A_TIME = 256
+_IS_UNIQUE = bytes(BINDINGS.get(info >> 4) == "unique" for info in range(256))
 
 
 class Symbol(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
@@ -87,36 +91,39 @@ class ElfSymbols(msgspec.Struct, dict=True):
     """`BY_ADDRESS` and `BY_CALL`, for the kinds of dynamic relocation that name each symbol."""
     versions: Versions
 
-    def name(self, index: int) -> str:
-        start = self.name_offsets[index]
-        return self.strings[start : self.strings.find(0, start)].decode(errors="backslashreplace")
-
-    def symbol(self, index: int) -> Symbol:
-        info, number, uses = self.infos[index], self.version_indexes[index], self.uses[index]
-        version, library = self.versions.get(number & ~_VERSYM_HIDDEN, _NO_VERSION)
-        return Symbol(
-            self.name(index),
-            BINDINGS[info >> 4],
-            VISIBILITIES[self.others[index] & 3],
-            _TYPES.get(info & 15, "other"),
-            self.sizes[index],
-            self.addresses[index],
-            uses != 0,
-            version,
-            number < _VERSYM_HIDDEN,
-            library,
-            _USES[uses],
-        )
+    def symbols(self, indexes: Iterable[int]) -> list[Symbol]:
+        """Return the entries at these indexes, none of which may be a local symbol."""
+        strings, versions, found = self.strings, self.versions, []
+        for index in indexes:
+            start, info, uses = self.name_offsets[index], self.infos[index], self.uses[index]
+            number = self.version_indexes[index]
+            version, library = versions.get(number & ~_VERSYM_HIDDEN, _NO_VERSION)
+            symbol = Symbol(
+                strings[start : strings.find(0, start)].decode("utf-8", "backslashreplace"),
+                BINDINGS[info >> 4],
+                VISIBILITIES[self.others[index] & 3],
+                _TYPES.get(info & 15, "other"),
+                self.sizes[index],
+                self.addresses[index],
+                uses != 0,
+                version,
+                number < _VERSYM_HIDDEN,
+                library,
+                _USES[uses],
+            )
+            found.append(symbol)
+        return found
 
     def containing(self, parts: Iterable[bytes]) -> Iterable[int]:
         """Return the indexes of the symbols whose name may hold one of these parts.
 
         A linker stores a name that ends another only once, so some of them may not hold it.
         """
-        find, ends = self.strings.find, set()
+        strings, ends = self.strings, set()
+        find = stringzilla.Str(strings).find  # over ten times as fast as `bytes.find`
         for part in parts:
             end = 0
-            while (start := find(part, end)) >= 0 and (end := find(0, start + 1)) >= 0:
+            while (start := find(part, end)) >= 0 and (end := strings.find(0, start + 1)) >= 0:
                 ends.add(end)
         return compress(count(), map(ends.__contains__, self._name_ends)) if ends else ()
 
@@ -139,20 +146,18 @@ class HashedExports(msgspec.Struct):
     """The indexes that are no exports, such as those that sealing has hidden."""
 
     def named(self, name: str) -> Sequence[Symbol]:
-        whole, buckets, hashes = _whole_hash(name), self.buckets, self.hashes
-        place = buckets[whole % len(buckets)] - self.first
-        if place < 0:
+        whole, buckets, first = _whole_hash(name), self.buckets, self.first
+        start = buckets[whole % len(buckets)] - first
+        bucket = self.hashes[start : self.chain_ends.find(1, start) + 1] if start >= 0 else ()
+        if whole | 1 not in bucket:
             return ()
-        found, wanted = [], whole | 1
-        for index in range(place, self.chain_ends.find(1, place) + 1):
-            if hashes[index] == wanted:
-                found.append(self.first + index)
-        return [symbol for symbol in self.at(found) if symbol.name == name] if found else ()
+        indexes = (i for i, own in enumerate(bucket, first + start) if own == whole | 1)
+        return [symbol for symbol in self.at(indexes) if symbol.name == name]
 
-    def at(self, indexes: Iterable[int]) -> Iterator[Symbol]:
+    def at(self, indexes: Iterable[int]) -> list[Symbol]:
         """Return the exports among these entries of the symbol table."""
-        exported = (i for i in indexes if i >= self.first and i not in self.skipped)
-        return map(self.table.symbol, exported)
+        first, skipped = self.first, self.skipped
+        return self.table.symbols([i for i in indexes if i >= first and i not in skipped])
 
 
 class Exports(msgspec.Struct, dict=True):
@@ -168,7 +173,9 @@ class Exports(msgspec.Struct, dict=True):
     def __iter__(self) -> Iterator[Symbol]:
         yield from self.listed
         if hashed := self.hashed:
-            yield from hashed.at(range(hashed.first, hashed.first + len(hashed.hashes)))
+            end = hashed.first + len(hashed.hashes)
+            for start in range(hashed.first, end, _AT_A_TIME):
+                yield from hashed.at(range(start, min(start + _AT_A_TIME, end)))
 
     def __len__(self) -> int:
         hashed = self.hashed
@@ -206,7 +213,8 @@ class Exports(msgspec.Struct, dict=True):
         found = list(self.listed)
         if hashed := self.hashed:
             found += hashed.at(hashed.table.containing(part.encode() for part in parts))
-        return [symbol for symbol in found if any(map(symbol.name.__contains__, parts))]
+        holds_one = re.compile("|".join(map(re.escape, parts))).search if found else bool
+        return [symbol for symbol in found if holds_one(symbol.name)]
 
     def with_hashes(self, hashes: Set[int]) -> list[Symbol]:
         """Return the exports whose `gnu_hash` is one of these."""
@@ -215,6 +223,21 @@ class Exports(msgspec.Struct, dict=True):
             matches = map(hashes.__contains__, hashed.hashes)
             found += hashed.at(compress(count(hashed.first), matches))
         return found
+
+    def unique(self) -> list[Symbol]:
+        """Return the STB_GNU_UNIQUE exports."""
+        found = [symbol for symbol in self.listed if symbol.binding == "unique"]
+        if hashed := self.hashed:
+            flags = hashed.table.infos.translate(_IS_UNIQUE)
+            found += hashed.at(match.start() for match in re.finditer(b"\1", flags))
+        return found
+
+    def relocated_hashes(self) -> Iterator[int]:
+        """Return the `gnu_hash` of each export that is `relocated`, and perhaps of a few more."""
+        listed = (gnu_hash(symbol.name) for symbol in self.listed if symbol.relocated)
+        if not (hashed := self.hashed):
+            return listed
+        return chain(listed, compress(hashed.hashes, hashed.table.uses[hashed.first :]))
 
     def has_same_sizes(self, other: "Exports") -> bool:
         """Return whether the two export the same names, each with the same size."""

@@ -173,7 +173,7 @@ class Distribution:
 
 def installed_path(member: str) -> str:
     """Return a member's path below site-packages. Other `.data` folders keep their name."""
-    return _IMPORTABLE_DATA.sub("", member, count=1)
+    return _IMPORTABLE_DATA.sub("", member, count=1) if ".data/" in member else member
 
 
 def spell_digest(algorithm: str, digest: bytes) -> str:

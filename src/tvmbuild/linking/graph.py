@@ -2,15 +2,17 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from tvmbuild.binary import Symbol
-from tvmbuild.linking import contested_names, search_path
-from tvmbuild.linking.dlopen_calls import DlopenCall, dlopen_calls_of
+from tvmbuild.linking import search_path
+from tvmbuild.linking.contested_names import ContestedNames
+from tvmbuild.linking.definers import Definers
+from tvmbuild.linking.dlopen_calls import DlopenCall, When, dlopen_calls_of
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
 from tvmbuild.linking.packages import Machine, Node, Package, is_from_origin
 from tvmbuild.platforms import markers
@@ -50,6 +52,10 @@ class LinkGraph:
         self._dlopen_calls: dict[Package, list[DlopenCall]] = {}
         self._prerequisites: dict[Package, list[Package]] = {}
         self._required: dict[Package, list[Package]] = {}
+        self._unlinked: dict[Node, list[Symbol]] = {}
+        self.search = cache(self._search)
+        self.supplier = cache(self._supplier)
+        self.import_steps = cache(self._import_steps)
         self._projects: dict[str, list[Package]] = defaultdict(list)
         for package in packages:
             if metadata := package.distribution.metadata:
@@ -88,7 +94,7 @@ class LinkGraph:
         own = library.package.loadable
         return [node for node in own if node is not library and library in self.closure(node)]
 
-    def supplier(self, user: Node, name: str) -> Node | None:
+    def _supplier(self, user: Node, name: str) -> Node | None:
         """Return the library that answers a name if the user's package loads it beforehand."""
         ours = user.package
         for node in sorted(self.namesakes(user, name), key=lambda node: node.package is not ours):
@@ -134,13 +140,30 @@ class LinkGraph:
         return self._dlopen_calls[package]
 
     @cached_property
-    def contested_names(self) -> set[str]:
-        """The names that several packages define, and whose copies can harm each other."""
-        return contested_names.find(self.packages, self.stand_ins)
+    def contested_names(self) -> ContestedNames:
+        libraries = (node for package in self.packages for node in package.libraries)
+        return ContestedNames(self.definers, (*libraries, *self.stand_ins))
 
     def can_collide(self, package: Package) -> bool:
         """Return whether a package defines a contested name."""
-        return any(node.exports.among(self.contested_names) for node in package.libraries)
+        return len(self.packages) > 1 and any(map(self.contested_names.has_any, package.libraries))
+
+    def _import_steps(
+        self, package: Package, moments: Collection[When]
+    ) -> list[Package | DlopenCall]:
+        """Return its calls at these moments, each after the packages that it has imported."""
+        steps: list[Package | DlopenCall] = []
+        modules: set[str] = set()
+        for call in self.dlopen_calls(package):
+            if call.when in moments:
+                new = (
+                    [module for module in call.load.after if module not in modules]
+                    if call.load
+                    else []
+                )
+                modules.update(new)
+                steps += (*self.installers(new), call)
+        return steps
 
     def prerequisites(self, package: Package) -> list[Package]:
         """Return the packages that must be imported before this one, for libraries or symbols."""
@@ -162,18 +185,27 @@ class LinkGraph:
 
     def unlinked_imports(self, node: Node) -> list[Symbol]:
         """Return the imports that name no library, and that none of its own libraries defines."""
-        # With no relocation nothing is looked up, as with libstdc++'s `ios_base_library_init`.
-        imports = (s for s in node.binary.imports if s.relocated or node.binary.format != "elf")
-        found = {s.name: s for s in imports if s.library is None and s.binding != "weak"}
-        for library in self.closure(node):
-            for name in library.exports.among(found):
-                del found[name]
-        return [symbol for name, symbol in found.items() if not name.startswith(("Py", "_Py"))]
+        if node not in self._unlinked:
+            closure = self.closure(node)
+            # With no relocation nothing is looked up, as with libstdc++'s `ios_base_library_init`.
+            imports = (s for s in node.binary.imports if s.relocated or node.binary.format != "elf")
+            found = {s.name: s for s in imports if s.library is None and s.binding != "weak"}
+            self._unlinked[node] = [
+                symbol
+                for name, symbol in found.items()
+                if not name.startswith(("Py", "_Py"))
+                and not any(n in closure and name in n.exports for n in self.definers.of(name))
+            ]
+        return self._unlinked[node]
 
     def global_definers(self, names: set[str]) -> list[Package]:
         """Return the packages that may put a definition of one of the names in the global scope."""
-        libraries = (node for package in self.packages for node in package.libraries)
-        definers = {node for node in libraries if names and node.exports.among(names)}
+        definers = {
+            node
+            for name in names
+            for node in self.definers.of(name)
+            if name in node.exports and node in node.package.libraries
+        }
         return [
             package
             for package in self.packages
@@ -184,6 +216,29 @@ class LinkGraph:
                 for one in self.dlopen_calls(package)
             )
         ]
+
+    @cached_property
+    def definers(self) -> Definers:
+        loadable = (node for package in self.packages for node in package.loadable)
+        return Definers((*loadable, *self.stand_ins))
+
+    @cached_property
+    def has_several_machines(self) -> bool:
+        return len({node.machine for package in self.packages for node in package.libraries}) > 1
+
+    @cached_property
+    def unique_users(self) -> dict[str, dict[Node, list[Symbol]]]:
+        """For each name that is STB_GNU_UNIQUE somewhere, the references of each binary to it."""
+        nodes = [node for package in self.packages for node in package.loadable]
+        names = {symbol.name for node in nodes for symbol in node.exports.unique()}
+        found: dict[str, dict[Node, list[Symbol]]] = {name: {} for name in names}
+        for name in names:
+            for node in self.definers.of(name):
+                found[name][node] = node.references({name}).get(name, [])
+        for node in nodes:
+            for name in node.imports.keys() & names:
+                found[name][node] = node.references({name}).get(name, [])
+        return found
 
     @cached_property
     def in_use(self) -> frozenset[Node]:
@@ -229,6 +284,23 @@ class LinkGraph:
                 found[module].append(package)
         return found
 
+    def _search(
+        self, user: Node, inherited: tuple[str, ...]
+    ) -> tuple[tuple[str, ...], list[tuple[str, Sequence[str], Node | None]]]:
+        """Return the DT_RPATH that a binary hands down, and its search for each needed library.
+
+        A search is the name, the paths that are tried, and the library at the first that has one.
+        """
+        rpath, folders = search_path.folders(user, [*inherited])
+        tried = ((name, search_path.candidates(name, user, folders)) for name in user.binary.needed)
+        return tuple(rpath), [(name, paths, self._first_at(paths, user)) for name, paths in tried]
+
+    def _first_at(self, paths: Sequence[str], user: Node) -> Node | None:
+        for path in paths:
+            if there := [n for n in self.at.get(path, ()) if n.machine == user.machine]:
+                return min(there, key=lambda node: node.package is not user.package)
+        return None
+
     def _may_load(self, user: Node) -> Iterable[Node]:
         for edge in self.edges(user):
             found = None if edge.preloaded else edge.library
@@ -263,24 +335,31 @@ class LinkMap:
         self.edges: dict[Node, list[Edge]] = {}
         """Of every loaded binary, in the order of loading."""
 
+    def fork(self) -> "LinkMap":
+        child = LinkMap(self._graph)
+        child._loaded_as |= self._loaded_as
+        child._search_lists |= self._search_lists
+        child.edges |= self.edges
+        return child
+
     def load(self, root: Node) -> list[Node]:
         """Load a binary and what it needs, breadth first, and return those that are new."""
-        queue: list[tuple[Node, list[str], bool]] = []
+        if root in self.edges:
+            return []
+        queue: list[tuple[Node, tuple[str, ...], bool]] = []
         preloaded: set[Node] = set()
 
-        def enter(node: Node, inherited: list[str], displaced: bool) -> None:
+        def enter(node: Node, inherited: tuple[str, ...], displaced: bool) -> None:
             if node not in self.edges:
                 self.edges[node] = []
                 if node.known_as:
                     self._loaded_as.setdefault((node.machine, node.known_as), node)
                 queue.append((node, inherited, displaced or node.member in node.package.displaced))
 
-        enter(root, [], False)
+        enter(root, (), False)
         for user, inherited, displaced in queue:
-            rpath, folders = search_path.folders(user, inherited)
-            for name in user.binary.needed:
-                tried = search_path.candidates(name, user, folders)
-                on_path = self._first_at(tried, user)
+            rpath, searches = self._graph.search(user, inherited)
+            for name, tried, on_path in searches:
                 if displaced and on_path and on_path.package is not user.package:
                     on_path = None
                 library = self.find(user.machine, name, on_path)
@@ -289,7 +368,7 @@ class LinkMap:
                 is_preloaded = library in preloaded and library is not on_path
                 self.edges[user].append(Edge(user, name, library, is_preloaded, tried, displaced))
                 if library and is_preloaded:
-                    enter(library, [], False)
+                    enter(library, (), False)
                 elif library:
                     enter(library, rpath, displaced)
         return [node for node, _, _ in queue]
@@ -310,12 +389,6 @@ class LinkMap:
         if root not in self._search_lists:
             self._search_lists[root] = _breadth_first(root, self.needs)
         return self._search_lists[root]
-
-    def _first_at(self, paths: Sequence[str], user: Node) -> Node | None:
-        for path in paths:
-            if there := [n for n in self._graph.at.get(path, ()) if n.machine == user.machine]:
-                return min(there, key=lambda node: node.package is not user.package)
-        return None
 
 
 def _breadth_first(root: Node, needs: Callable[[Node], Iterable[Node]]) -> dict[Node, None]:

@@ -4,7 +4,7 @@ It follows glibc, and dyld and musl where they differ. tests/worlds/ compares it
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from copy import copy
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -34,15 +34,14 @@ class Binding(NamedTuple):
     bound: Definition
 
 
-@dataclass
-class Arrival:
+class Arrival(NamedTuple):
     """How a library came into the process, which settles where its symbols are sought."""
 
     call: DlopenCall
     importer: Package | None
     """The package whose import made that call."""
-    groups: list[Collection[Node]]
-    """The search list of the library that was opened, then of each later one that needs this."""
+    group: int
+    """The index of that call among the calls of the process."""
     earlier_globals: int
     """How many libraries the global scope held at the time."""
 
@@ -74,12 +73,23 @@ class Process:
         """Of every loaded library, in the order of relocation."""
         self.global_scope: dict[Node, DlopenCall] = {}
         """In the order of lookup, each with the call that put it there."""
+        self._groups: list[Collection[Node]] = []
+        """For each call so far, the search list of the library that it opened."""
         self._imported: set[tuple[Package, tuple[When, ...]]] = set()
         self._importing: list[Package] = []
         self._made: set[tuple[Node, Mode]] = set()
         self._import_flags: list[Load] = []
         """The calls of `sys.setdlopenflags` that were never undone."""
         self._unique: dict[tuple[Machine, str], Definition] = {}
+
+    def fork(self) -> "Process":
+        """Return a process that has loaded what this one has, and goes on by itself."""
+        child = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | list | set):
+                setattr(child, name, copy(value))
+        child.link_map = self.link_map.fork()
+        return child
 
     def dlopen(self, library: Node, mode: Mode) -> None:
         self._open(DlopenCall(library, mode, "import"))
@@ -109,7 +119,7 @@ class Process:
     def look_up(self, reference: Symbol, scope: Iterable[Node]) -> Definition | None:
         """Return the first definition in a scope that suits a reference, be it weak or strong."""
         name = reference.name
-        for library in scope:
+        for library in filter(self._graph.definers.of(name).__contains__, scope):
             for symbol in library.exports.named(name):
                 if _suits(reference, symbol, library) and name not in self._hidden.get(library, ()):
                     return Definition(library, symbol)
@@ -123,14 +133,13 @@ class Process:
         graph = self._graph
         for other in graph.prerequisites(package) if "extension" in moments else ():
             self._import(other, _FOR_A_DEPENDENT)
-        for call in graph.dlopen_calls(package):
-            if call.when in moments:
-                for other in graph.installers(call.load.after if call.load else ()):
-                    self._import(other, _ALWAYS)
-                is_flagged = call.when == "extension" and self._import_flags
-                self._open(
-                    from_python(self._import_flags[-1], call.library) if is_flagged else call
-                )
+        for step in graph.import_steps(package, moments):
+            if isinstance(step, Package):
+                self._import(step, _ALWAYS)
+            elif step.when == "extension" and self._import_flags:
+                self._open(from_python(self._import_flags[-1], step.library))
+            else:
+                self._open(step)
         self._import_flags += [load for load in package.lasting_flags if load.when in moments]
         self._importing.pop()
 
@@ -145,12 +154,10 @@ class Process:
             root = self.link_map.find(root.machine, root.file, root) or root
         new = self.link_map.load(root)
         group = self.link_map.search_list(root)
-        for library in group:
-            if library in self.arrivals:
-                self.arrivals[library].groups.append(group)
+        self._groups.append(group)
         importer = self._importing[-1] if self._importing else None
-        for library in self._dependencies_first(root, group, new):
-            self.arrivals[library] = Arrival(call, importer, [group], len(self.global_scope))
+        arrival = Arrival(call, importer, len(self._groups) - 1, len(self.global_scope))
+        self.arrivals.update(dict.fromkeys(self._dependencies_first(root, group, new), arrival))
         # dyld hides only the image that is opened locally, and not those that it needs.
         shown = (
             group if mode.is_global else list(group)[1:] if root.binary.format == "macho" else ()
@@ -162,8 +169,11 @@ class Process:
         self, root: Node, group: Collection[Node], new: Collection[Node]
     ) -> Iterator[Node]:
         """Yield the new libraries in the order in which glibc relocates them."""
+        if len(new) < 2:
+            yield from new
+            return
         waiting = set(new) - {root}
-        stack = [(root, iter([*group][::-1]))] if new else []
+        stack = [(root, iter([*group][::-1]))]
         while stack:
             user, needs = stack[-1]
             if library := next((node for node in needs if node in waiting), None):
@@ -176,14 +186,18 @@ class Process:
     def scope(self, user: Node, *, now: bool) -> Iterator[Node]:
         """Return the libraries in which its references are sought: now, or while it was opened."""
         arrival = self.arrivals[user]
-        first, *later = arrival.groups
+        first = self._groups[arrival.group]
         shared = islice(self.global_scope, None if now else arrival.earlier_globals)
         if arrival.call.mode.deepbind and not user.package.is_musl:
             scope = chain(first, shared)
         else:
             scope = chain([user] if user.binary.symbolic else (), shared, first)
-        machine = user.machine
-        return (n for n in chain(scope, *(later if now else ())) if n.machine == machine)
+        if now:
+            later = (group for group in self._groups[arrival.group + 1 :] if user in group)
+            scope = chain(scope, chain.from_iterable(later))
+        if self._graph.has_several_machines or user.binary.kind != "library":
+            return (node for node in scope if node.machine == user.machine)
+        return scope
 
     def _bind(self, user: Node, symbol: Symbol, scope: Iterable[Node]) -> Definition | None:
         name = symbol.name
@@ -200,21 +214,22 @@ class Process:
             scope = chain.from_iterable(map(self.link_map.search_list, named))
         found = self.look_up(symbol, scope)
         if found and found.symbol.binding == "unique" and not user.package.is_musl:
-            return self._first_unique(user.machine, name) or found
+            return self.first_unique(user.machine, name) or found
         return found
 
-    def _first_unique(self, machine: Machine, name: str) -> Definition | None:
+    def first_unique(self, machine: Machine, name: str) -> Definition | None:
         """Return the first STB_GNU_UNIQUE definition of a name that any lookup has found.
 
         glibc gives it to every later lookup that finds another. A protected reference keeps its own
         definition, but is looked up all the same, and so can be the first.
         """
         if (machine, name) not in self._unique:
+            users = self._graph.unique_users.get(name, {})
             lookups = (
                 self.look_up(symbol, self.scope(user, now=False))
-                for user in self.arrivals
+                for user in filter(users.__contains__, self.arrivals)
                 if user.machine == machine and name not in self._hidden.get(user, ())
-                for symbol in user.references({name}).get(name, ())
+                for symbol in users[user]
             )
             if first := next((d for d in lookups if d and d.symbol.binding == "unique"), None):
                 self._unique[machine, name] = first

@@ -57,18 +57,29 @@ def may_forward(stub: Node, genuine: Node) -> bool:
 
 
 def _imitations(node: Node, stem: str, by_stem: dict[str, list[Node]]) -> Iterator[Lookalike]:
-    offered = {symbol.name for symbol in node.binary.exports if symbol.type == "function"}
     for prefix in (stem[:length] for length in range(len(stem) - 1, 4, -1)):
         # libpng16 is a release of libpng, and no stand-in for it.
-        for genuine in by_stem.get(prefix, ()) if stem[len(prefix) :].strip("0123456789-_") else ():
-            api = {s.name for s in genuine.binary.exports if s.binding == "global"}
+        if not stem[len(prefix) :].strip("0123456789-_"):
+            continue
+        for genuine in by_stem.get(prefix, ()):
             is_foreign = genuine.package is not node.package and genuine.machine == node.machine
-            imitates = is_foreign and 2 * len(offered & api) > len(offered)
-            if imitates and (lacking := api - node.exports.among(api)):
-                yield Lookalike(node, prefix, genuine, sorted(lacking))
+            if is_foreign and (lacking := _lacking(node, genuine)):
+                yield Lookalike(node, prefix, genuine, lacking)
     # The genuine library often comes from the machine, and then only the name gives a stub away.
     if (match := _STUB.match(stem)) and match[1] not in by_stem:
         yield Lookalike(node, match[1], None, [])
+
+
+def _lacking(imitation: Node, genuine: Node) -> list[str]:
+    """Return what a library lacks of another's API, if most of its functions are of that API."""
+    if set(genuine.exports.hashes).isdisjoint(imitation.exports.hashes):
+        return []
+    offered = {symbol.name for symbol in imitation.exports if symbol.type == "function"}
+    named = (symbol for name in offered for symbol in genuine.exports.named(name))
+    if 2 * len({symbol.name for symbol in named if symbol.binding == "global"}) <= len(offered):
+        return []
+    api = {symbol.name for symbol in genuine.exports if symbol.binding == "global"}
+    return sorted(api - imitation.exports.among(api))
 
 
 def _search_for(lookalike: Lookalike, graph: LinkGraph) -> Search | None:

@@ -15,7 +15,8 @@ class Processes:
 
     def __init__(self, graph: LinkGraph) -> None:
         self.graph = graph
-        self._alone: dict[Package, Process] = {}
+        self._kept: dict[tuple[Order, bool], Process] = {}
+        """The processes of one import or none, from which the longer orders go on."""
 
     @cached_property
     def loading(self) -> list[Package]:
@@ -31,22 +32,25 @@ class Processes:
         protected: Names | None = None,
     ) -> Process:
         """Return a process that has imported these packages. `Process` describes the options."""
-        is_kept = len(order) == 1 and at_worst and not (hidden or protected)
-        if is_kept and order[0] in self._alone:
-            return self._alone[order[0]]
-        process = Process(self.graph, hidden=hidden, protected=protected, at_worst=at_worst)
-        process.start()
-        for package in order:
-            process.import_package(package)
+        is_kept = len(order) < 2 and not (hidden or protected)
+        if is_kept and (order, at_worst) in self._kept:
+            return self._kept[order, at_worst]
+        if order:
+            process = self.after(order[:-1], at_worst=at_worst, hidden=hidden, protected=protected)
+            process = process.fork()
+            process.import_package(order[-1])
+        else:
+            process = Process(self.graph, hidden=hidden, protected=protected, at_worst=at_worst)
+            process.start()
         if is_kept:
-            self._alone[order[0]] = process
+            self._kept[order, at_worst] = process
         return process
 
     def alone(self, package: Package) -> Process:
         return self.after((package,))
 
 
-def brought(process: Process, packages: Collection[Package]) -> list[Node]:
+def loaded_by(process: Process, packages: Collection[Package]) -> list[Node]:
     """Return the libraries that these packages' own calls loaded, and not their prerequisites'."""
     return [node for node, arrival in process.arrivals.items() if arrival.importer in packages]
 

@@ -93,11 +93,15 @@ class Package:
         return frozenset(details.get("imports", list[str], lambda: imported_packages(sources)))
 
     @cached_property
+    def python_modules(self) -> frozenset[str]:
+        """The top-level modules that it has Python source for."""
+        sources = (name for name in self.distribution.sources if not name.endswith(".pth"))
+        return frozenset(map(top_level_module, sources))
+
+    @cached_property
     def modules(self) -> frozenset[str]:
         """The top-level modules that it installs."""
-        importable = (*self.distribution.sources, *(n.member for n in self.libraries))
-        tops = (installed_path(m).partition("/")[0] for m in importable if not m.endswith(".pth"))
-        return frozenset(top.partition(".")[0] for top in tops)
+        return self.python_modules | {top_level_module(node.member) for node in self.libraries}
 
     @cached_property
     def submodules(self) -> frozenset["Node"]:
@@ -240,6 +244,10 @@ class Node:
             for name in self.imports.keys() & names:
                 found[name] = [*found.get(name, ()), *self.imports[name]]
         return found
+
+
+def top_level_module(member: str) -> str:
+    return installed_path(member).partition("/")[0].partition(".")[0]
 
 
 def is_from_origin(name: str) -> bool:

@@ -2,10 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from tvmbuild.dists.distribution import installed_path
 from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.graph import LinkGraph
-from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.packages import Node, Package, top_level_module
 
 ONE_OF_SEVERAL = "Its package chooses one of several libraries as it runs, so it may go unused."
 
@@ -62,8 +61,8 @@ def import_name(node: Node) -> str:
     loads = (load for load in package.loads if node.member in load.libraries)
     source = next((load.source for load in loads if load.scope == "global"), node.member)
     # auditwheel grafts into a folder beside the package, named `<package>.libs`.
-    name = _top_level(node.member if source.endswith(".pth") else source)
-    modules = _python_modules(package)
+    name = top_level_module(node.member if source.endswith(".pth") else source)
+    modules = package.python_modules
     return name if name in modules or node.is_extension or not modules else min(modules)
 
 
@@ -71,15 +70,7 @@ def main_module(package: Package) -> str:
     """Return the top-level module by which a package is imported."""
     if package.libraries:
         return import_name(package.libraries[0])
-    return min(_python_modules(package), default=str(package))
-
-
-def _python_modules(package: Package) -> set[str]:
-    return {_top_level(name) for name in package.distribution.sources if name.endswith(".py")}
-
-
-def _top_level(member: str) -> str:
-    return installed_path(member).partition("/")[0].partition(".")[0]
+    return min(package.python_modules, default=str(package))
 
 
 def _ways_in(graph: LinkGraph, node: Node) -> list[DlopenCall]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tvmbuild.binary import Symbol
 from tvmbuild.linking.loader import Process
-from tvmbuild.linking.orders import Processes, brought
+from tvmbuild.linking.orders import Processes, loaded_by
 from tvmbuild.linking.packages import Node, Package
 
 
@@ -29,7 +29,7 @@ def find(processes: Processes) -> list[Substitution]:
     asks: dict[tuple[Package, str, Node | None], list[Node]] = defaultdict(list)
     for package in processes.loading:
         process = processes.alone(package)
-        for node in brought(process, [package]):
+        for node in loaded_by(process, [package]):
             if node.known_as:
                 answers[node.known_as][package, node] = None
             for name, library in _asked_for(processes, process, node):
@@ -68,7 +68,7 @@ def _asked_for(
 def _lacking(
     process: Process, package: Package, name: str, taken: Node, own: Node | None
 ) -> Iterator[tuple[Node, Symbol]]:
-    for user in brought(process, [package]):
+    for user in loaded_by(process, [package]):
         if taken not in process.link_map.search_list(user):
             continue
         for symbol in user.binary.imports:

@@ -108,7 +108,7 @@ class _Nearest:
     def __call__(self, name: str) -> tuple[Node, str] | None:
         stem, alike = _stem(name), []
         for library in self._libraries if stem else ():
-            names = self._names(library)
+            names = self._names(library, stem or "")
             place = bisect_left(names, name)
             alike += [
                 (library, n) for n in names[max(place - 1, 0) : place + 1] if _stem(n) == stem
@@ -120,8 +120,11 @@ def _in_common(one: str, other: str) -> int:
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
-def _strong_exports(library: Node) -> list[str]:
-    return sorted(symbol.name for symbol in library.binary.exports if symbol.binding == "global")
+def _strong_exports(library: Node, stem: str) -> list[str]:
+    """Return, sorted, the strong exports that may have this stem."""
+    # Mangling abbreviates `std`.
+    symbols = library.exports if stem == "std" else library.exports.containing(stem)
+    return sorted(symbol.name for symbol in symbols if symbol.binding == "global")
 
 
 def _stem(name: str) -> str | None:

@@ -117,7 +117,7 @@ def _imports(natives: Sequence[Native]) -> Names:
     # The wheel may supply a name itself: an instance of a template, or a whole private tvm-ffi.
     for native in natives:
         if names := wanted.get(records.platform_of(native.binary)):
-            for name in names.keys() & (symbol.name for symbol in native.binary.exports):
+            for name in native.binary.exports.among(names):
                 del names[name]
     # A name that a private runtime lacks is no reason to install a second runtime beside it.
     for platform in [platform for platform, names in wanted.items() if names]:
@@ -133,7 +133,7 @@ def _imports(natives: Sequence[Native]) -> Names:
 def _deleters(natives: Iterable[Native]) -> Names:
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for native in natives:
-        for symbol in native.binary.exports:
+        for symbol in native.binary.exports.containing("8Deleter_"):
             if symbol.relocated and symbols.deleter_handler(symbol.name):
                 found[records.platform_of(native.binary)].setdefault(symbol.name, native.member)
     return found

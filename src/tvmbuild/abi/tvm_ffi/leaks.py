@@ -93,10 +93,9 @@ def _is_bound_lazily(native: Native, package: Package) -> bool:
 def _defined(names: set[str], natives: Iterable[Native]) -> set[tuple[str, str]]:
     """Return those of the names that the wheel defines, each with the architecture."""
     return {
-        (native.binary.arch, symbol.name)
-        for native in (natives if names else ())
-        for symbol in native.binary.exports
-        if symbol.name in names
+        (native.binary.arch, name)
+        for native in natives
+        for name in native.binary.exports.among(names)
     }
 
 

@@ -12,20 +12,17 @@ from tvmbuild.audit.rules.export_wording import (
 )
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.binary import Binary, Symbol
-from tvmbuild.linking.families.llvm import FEW, is_llvm, is_shared_llvm
+from tvmbuild.linking.families.llvm import FEW, exported_by, is_llvm, is_shared_llvm
 from tvmbuild.linking.packages import Node
 from tvmbuild.sealing import importers
 from tvmbuild.sealing.obstacles import obstacle_to_sealing
 
 _LINK_STATIC = "link LLVM's archives (llvm-config --link-static)"
-
-
-def _llvm_exports(binary: Binary) -> list[Symbol]:
-    return [symbol for symbol in binary.exports if is_llvm(symbol.name)]
+_OF_TVM = ("_ZN3tvm7codegen", "_ZN3tvm6Target", "TVMFuncCall")
 
 
 def exports(subject: Subject) -> Iterator[Finding]:
-    for node, symbols in subject.exporters(_llvm_exports):
+    for node, symbols in subject.exporters(exported_by):
         few = len(symbols) <= FEW and all(symbol.binding != "global" for symbol in symbols)
         if node.binary.format == "pe":
             severity = Severity.NOTE
@@ -131,8 +128,6 @@ def _consequence(subject: Subject, node: Node, symbols: list[Symbol]) -> str:
 
 
 def _recipe_hint(binary: Binary) -> Fix:
-    is_tvm = binary.format == "elf" and any(
-        symbol.name.startswith(("_ZN3tvm7codegen", "_ZN3tvm6Target", "TVMFuncCall"))
-        for symbol in binary.exports
-    )
+    signs = binary.exports.containing(*_OF_TVM) if binary.format == "elf" else ()
+    is_tvm = any(symbol.name.startswith(_OF_TVM) for symbol in signs)
     return advice("build a sealed TVM:", "tvmbuild", "build", "tvm") if is_tvm else Fix()

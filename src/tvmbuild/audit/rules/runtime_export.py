@@ -46,6 +46,6 @@ def check(subject: Subject) -> Iterator[Finding]:
             fix=fix,
             evidence=sorted(names, key=lambda name: (name not in signs, name)),
             repairable=not obstacle_to_sealing(node)
-            and any(s.visibility == "default" and s.name in signs for s in binary.exports)
+            and any(s.visibility == "default" for name in signs for s in binary.exports.named(name))
             and not any(borrower(subject.run.graph, node, runtime) for runtime in runtimes),
         )

@@ -106,7 +106,7 @@ def _stripped(subject: Subject, native: Native, *, has_tvm: bool) -> Iterator[Fi
 
 
 def _defined(binary: Binary) -> list[Symbol]:
-    return [s for s in (*binary.exports, *binary.hidden) if _is_slot(s.name)]
+    return [s for s in (*binary.exports.containing("__TVM"), *binary.hidden) if _is_slot(s.name)]
 
 
 def _in_objects(natives: list[Native]) -> set[str]:
@@ -131,4 +131,4 @@ def _in_linked(native: Native) -> set[str]:
         return null
     # Generated code never names the function itself, so what imports it fills its slot.
     null -= {f"__{symbol.name}" for symbol in binary.imports}
-    return null - {s.name for s in binary.exports} if binary.kind == "library" else null
+    return null - binary.exports.among(null) if binary.kind == "library" else null

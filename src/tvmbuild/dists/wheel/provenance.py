@@ -104,9 +104,7 @@ def linked_in(wheel: Distribution) -> dict[str, tuple[str, ...]]:
     holders = {"LLVM": _holding(wheel, _LLVM_MARK)}
     if "tvm/__init__.py" not in wheel.members:  # TVM's own wheel does not vendor TVM
         holders["TVM"] = [
-            native.member
-            for native in wheel.loadable()
-            if any(symbol.name == _TVM_MARK for symbol in native.binary.exports)
+            native.member for native in wheel.loadable() if _TVM_MARK in native.binary.exports
         ]
     return {name: tuple(members) for name, members in holders.items() if members}
 

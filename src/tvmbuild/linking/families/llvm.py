@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from tvmbuild.binary import Binary, Symbol
 from tvmbuild.binary.mangling import owned_by
 
 FEW = 50
@@ -24,6 +25,11 @@ def is_llvm(name: str) -> bool:
     if "llvm" not in name and "mlir" not in name and "LLVM" not in name:
         return False
     return _in_llvm_namespace(name) or _C_API.fullmatch(name) is not None
+
+
+def exported_by(binary: Binary) -> list[Symbol]:
+    """Return a binary's exports that are LLVM's."""
+    return [s for s in binary.exports.containing("llvm", "mlir", "LLVM") if is_llvm(s.name)]
 
 
 def is_shared_llvm(path: str) -> bool:

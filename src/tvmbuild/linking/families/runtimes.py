@@ -24,7 +24,8 @@ class Runtime(documents.Table, frozen=True):
 
     def exports_of(self, binary: Binary) -> list[Symbol]:
         if self.exports:
-            return [symbol for symbol in binary.exports if symbol.name in _listed(self.exports)]
+            names = sorted(binary.exports.among(_listed(self.exports)))
+            return [symbol for name in names for symbol in binary.exports.named(name)]
         matches = re.compile(self.symbols).match
         return [
             symbol
@@ -42,6 +43,11 @@ def _listed(file: str) -> frozenset[str]:
 def _runtimes() -> tuple[Runtime, ...]:
     tables = documents.read_toml(Path(__file__).with_suffix(".toml"))
     return tuple(documents.convert({"name": n, **t}, Runtime, n) for n, t in tables.items())
+
+
+@cache
+def _all_signs() -> frozenset[str]:
+    return frozenset().union(*(runtime.signs for runtime in _runtimes()))
 
 
 @cache
@@ -63,7 +69,7 @@ def embedded(native: Native) -> list[Runtime]:
 
     Every C++ library exports inline copies of `std`; only a linked-in runtime has the signs.
     """
-    names = {symbol.name for symbol in native.binary.exports}
+    names = native.binary.exports.among(_all_signs())
     file = posixpath.basename(native.binary.soname or native.member)
     return [
         runtime

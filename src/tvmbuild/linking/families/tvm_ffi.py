@@ -19,7 +19,7 @@ def is_ffi(name: str) -> bool:
 
 def is_ffi_library(binary: Binary) -> bool:
     """Return whether a binary holds the tvm-ffi runtime, as libtvm_ffi or as a private copy."""
-    return any(symbol.name == "TVMFFIFunctionGetGlobal" for symbol in binary.exports)
+    return "TVMFFIFunctionGetGlobal" in binary.exports
 
 
 def is_ffi_distribution(distribution: Distribution) -> bool:

@@ -66,11 +66,13 @@ def check(run: Run) -> Iterator[tuple[Subject, Finding]]:
 
 def are_one_tvm_library(one: Node, other: Node) -> bool:
     """Whether they are two builds of the same part of TVM."""
+    return one.name == other.name and _is_part_of_tvm(one) and _is_part_of_tvm(other)
+
+
+def _is_part_of_tvm(library: Node) -> bool:
     # Any user of TVM's headers exports some of their inline code, which is weak.
-    return one.name == other.name and all(
-        any(s.binding == "global" and _ONLY_IN_TVM.match(s.name) for s in library.binary.exports)
-        for library in (one, other)
-    )
+    symbols = library.exports.containing("3tvm", "TVM")
+    return any(s.binding == "global" and _ONLY_IN_TVM.match(s.name) for s in symbols)
 
 
 def _rivals(libraries: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
@@ -80,7 +82,7 @@ def _rivals(libraries: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
 
 
 def _definers(libraries: Sequence[Node], names: frozenset[str]) -> dict[Node, set[str]]:
-    found = {node: {s.name for s in node.binary.exports if s.name in names} for node in libraries}
+    found = {node: node.exports.among(names) for node in libraries}
     return {node: own for node, own in found.items() if own}
 
 

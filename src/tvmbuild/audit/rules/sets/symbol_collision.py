@@ -16,23 +16,24 @@ from tvmbuild.audit.rules.sets.duplicate_library import are_one_tvm_library
 from tvmbuild.audit.rules.sets.harm import Harm, gravest
 from tvmbuild.audit.subjects import Run, Subject
 from tvmbuild.linking import loader, scopes
-from tvmbuild.linking.crossings import Crossing
+from tvmbuild.linking.cross_package_bindings import BindingFinder, CrossPackageBindings
 from tvmbuild.linking.families import registries
 from tvmbuild.linking.graph import LinkGraph
+from tvmbuild.linking.order_search import Interpositions
 from tvmbuild.linking.orders import Order, last_first
 from tvmbuild.linking.packages import Node, Package
 from tvmbuild.sealing import leaks
 from tvmbuild.sealing.obstacles import obstacle_to_sealing
-from tvmbuild.sealing.plan import Decision, Planner
+from tvmbuild.sealing.plan import Planner
 
 
 class _Collision(NamedTuple):
-    crossing: Crossing
+    stray: CrossPackageBindings
     harm: Harm
 
     @property
     def pair(self) -> frozenset[Package]:
-        return frozenset((self.crossing.user.package, self.crossing.winner.package))
+        return frozenset((self.stray.user.package, self.stray.winner.package))
 
     @property
     def rank(self) -> int:
@@ -74,13 +75,13 @@ def _causes(run: Run) -> list[_Cause]:
 def _find_causes(run: Run) -> list[_Cause]:
     known = run.interpositions
     assert known
-    by_order = {order: _collisions(run, own) for order, own in known.crossings.items()}
+    by_order = {order: _collisions(run, own) for order, own in known.by_order.items()}
     by_pair: dict[frozenset[Package], list[_Collision]] = defaultdict(list)
     for collision in (collision for found in by_order.values() for collision in found):
         by_pair[collision.pair].append(collision)
 
     def worst_first(collision: _Collision) -> tuple[int, ...]:
-        order, first = collision.crossing.order, collision.crossing.winner.package
+        order, first = collision.stray.order, collision.stray.winner.package
         place, count = known.graph.packages.index(first), len(collision.harm.bindings)
         return -collision.rank, len(order) > 2, -count, order[0] is not first, place
 
@@ -88,7 +89,7 @@ def _find_causes(run: Run) -> list[_Cause]:
     return [
         _Cause(
             collision,
-            {other.crossing.order for other in by_pair[collision.pair]},
+            {other.stray.order for other in by_pair[collision.pair]},
             *_other_order(known.graph, collision, by_order, worst),
         )
         for collision in worst
@@ -100,8 +101,8 @@ def safe_order(run: Run) -> list[str]:
     """Return the modules in an order of import that brings on no error, if there is one."""
     known = run.interpositions
     assert known
-    found = (one for own in known.crossings.values() for one in _collisions(run, own))
-    harmful = [one.crossing.order for one in found if one.harm.severity == Severity.ERROR]
+    found = (one for own in known.by_order.values() for one in _collisions(run, own))
+    harmful = [one.stray.order for one in found if one.harm.severity == Severity.ERROR]
     sorter = TopologicalSorter[Package]()
     for order in harmful:
         sorter.add(order[0], order[-1])
@@ -114,26 +115,29 @@ def safe_order(run: Run) -> list[str]:
     return [] if is_imported_early or Severity.ERROR in left else [*map(scopes.main_module, safe)]
 
 
-def _collisions(run: Run, crossings: Iterable[Crossing]) -> list[_Collision]:
+def _collisions(run: Run, strays: Iterable[CrossPackageBindings]) -> list[_Collision]:
     found = []
-    for crossing in crossings:
-        user = crossing.user
-        if are_one_tvm_library(user, crossing.winner):
+    for stray in strays:
+        user = stray.user
+        if _are_one_tvm_library(run, user, stray.winner):
             continue
-        if harm := gravest(run, crossing.bindings, linked=crossing.linked):
+        judge = partial(gravest, run, stray.bindings, linked=stray.linked)
+        if harm := run.memo((gravest, stray.bindings, stray.linked), judge):
             # An error needs evidence that both libraries are loaded, and loaded so.
             if run.graph.is_idle(user):
                 why = f"{harm.why} No Python source is seen to open {user.member}, though."
                 harm = harm._replace(severity=Severity.WARNING, why=why)
-            elif not crossing.is_sure or (
-                not crossing.cause and run.graph.is_idle(crossing.winner)
-            ):
+            elif not stray.is_sure or (not stray.cause and run.graph.is_idle(stray.winner)):
                 harm = harm._replace(severity=Severity.WARNING)
-            elif not crossing.cause and user.binary.format == "elf" and harm.family == "llvm":
+            elif not stray.cause and user.binary.format == "elf" and harm.family == "llvm":
                 # Two local LLVMs share no code this way, only some constants and counters.
                 harm = harm._replace(severity=Severity.WARNING)
-            found.append(_Collision(crossing, harm))
+            found.append(_Collision(stray, harm))
     return found
+
+
+def _are_one_tvm_library(run: Run, *pair: Node) -> bool:
+    return run.memo((are_one_tvm_library, pair), partial(are_one_tvm_library, *pair))
 
 
 def _other_order(
@@ -143,9 +147,9 @@ def _other_order(
     everything: Sequence[_Collision],
 ) -> tuple[str, Fix]:
     """Return what importing the harmed package first would do, and that advice if it helps."""
-    order = collision.crossing.order
-    early, *_, late = _imports(collision.crossing)
-    cause = collision.crossing.cause
+    order = collision.stray.order
+    early, *_, late = _imports(collision.stray)
+    cause = collision.stray.cause
     if cause and cause.when == "startup":
         return "That comes before every import, so no order avoids it.", Fix()
     alone = [one for one in by_order.get(order[-1:], ()) if one.pair == collision.pair]
@@ -162,8 +166,8 @@ def _other_order(
 
 def _is_circular(graph: LinkGraph, collision: _Collision, everything: Sequence[_Collision]) -> bool:
     """Return whether the set's other collisions need the two packages in the harmful order."""
-    grave = [one.crossing.order for one in everything if one.rank >= collision.rank]
-    order = collision.crossing.order
+    grave = [one.stray.order for one in everything if one.rank >= collision.rank]
+    order = collision.stray.order
     earlier = [order[-1]]
     for package in earlier:
         needed = [*graph.imported_by(package), *(o[-1] for o in grave if o[0] is package)]
@@ -171,16 +175,17 @@ def _is_circular(graph: LinkGraph, collision: _Collision, everything: Sequence[_
     return order[0] in earlier
 
 
-_Plan = tuple[list[Package], dict[Node, Decision]]
-
-
-def _plan(graph: LinkGraph, package: Package) -> _Plan:
-    """Return the packages that a repair must be told of, and what it would decide."""
+def _plan(known: Interpositions, package: Package) -> tuple[list[Package], BindingFinder]:
+    """Return the packages that a repair must be told of, and the model of the set after it."""
+    graph = known.graph
     # What other packages import from it must stay visible.
     neighbours = [p for p in graph.packages if package in graph.prerequisites(p)]
     if not package.distribution.installed:
         neighbours += [p for p in graph.prerequisites(package) if p not in neighbours]
-    return neighbours, Planner(LinkGraph([package, *neighbours])).decide(package)
+    decisions = Planner(LinkGraph([package, *neighbours])).decide(package)
+    hidden = {node: decision.hidden for node, decision in decisions.items()}
+    protected = {node: decision.protected for node, decision in decisions.items()}
+    return neighbours, known.sealed(hidden, protected)
 
 
 def _sealing(run: Run, cause: _Cause) -> Fix:
@@ -188,22 +193,20 @@ def _sealing(run: Run, cause: _Cause) -> Fix:
     known, collision, orders = run.interpositions, cause.collision, cause.orders
     assert known
     graph = known.graph
-    for library in (collision.crossing.winner, collision.crossing.user):
+    for library in (collision.stray.winner, collision.stray.user):
         if library in graph.stand_ins or obstacle_to_sealing(library):
             continue
         # Planning is slow, and in vain unless these very symbols have leaked.
-        leaked = leaks.find(library.native).sources
+        leaked = run.memo((leaks.find, library), partial(leaks.find, library.native)).sources
         if not any(binding.meant.symbol.name in leaked for binding in collision.harm.bindings):
             continue
         ours = library.package
-        neighbours, decisions = run.memo((_plan, ours), partial(_plan, graph, ours))
-        hidden = {node: decision.hidden for node, decision in decisions.items()}
-        protected = {node: decision.protected for node, decision in decisions.items()}
+        neighbours, sealed = run.memo((_plan, ours), partial(_plan, known, ours))
         replayed = (
-            crossing
+            stray
             for order in orders | set(map(last_first, orders))
-            for crossing in known.play(order, hidden, protected)
-            if {crossing.user.package, crossing.winner.package} == collision.pair
+            for stray in sealed.play(order, of=collision.pair)
+            if {stray.user.package, stray.winner.package} == collision.pair
         )
         ends = all(other.rank < collision.rank for other in _collisions(run, replayed))
         if ends and (fix := repair_advice.sealing_fix(run.subjects[ours], neighbours)):
@@ -220,33 +223,31 @@ def _culprit(run: Run, harm: Harm, first: Package, then: Package) -> Package:
     return min(ages, key=ages.__getitem__, default=first)
 
 
-def _imports(crossing: Crossing) -> list[str]:
-    """Return the modules whose import, in this order, brings a crossing about."""
-    libraries: dict[Package, Node] = {n.package: n for n in (crossing.winner, crossing.user)}
-    order = (
-        crossing.order if crossing.order[1:] else (crossing.winner.package, crossing.user.package)
-    )
+def _imports(stray: CrossPackageBindings) -> list[str]:
+    """Return the modules whose import, in this order, brings a stray about."""
+    libraries: dict[Package, Node] = {n.package: n for n in (stray.winner, stray.user)}
+    order = stray.order if stray.order[1:] else (stray.winner.package, stray.user.package)
     return [
         scopes.import_name(libraries[p]) if p in libraries else scopes.main_module(p) for p in order
     ]
 
 
-def _how(crossing: Crossing, harm: Harm) -> str:
+def _how(stray: CrossPackageBindings, harm: Harm) -> str:
     """Return the sentences that say why the winner's definition is the one that is found."""
-    winner, cause = crossing.winner, crossing.cause
+    winner, cause = stray.winner, stray.cause
     if all(loader.is_one_per_process(binding.bound) for binding in harm.bindings):
         return "The loader keeps one copy of these in a process, however they were loaded."
     if cause is None:
         return f"{winner.member} comes first among the libraries that are loaded with it."
     said = f"{scopes.describe(cause, winner, winner.member)}."
-    if not crossing.is_sure:
+    if not stray.is_sure:
         said += " To settle that, run the imports under `tvmbuild diagnose -- python ...`."
     return said
 
 
 def _finding(run: Run, cause: _Cause, repair: Fix) -> tuple[Subject, Finding]:
-    (crossing, harm), _, order, reorder = cause
-    user, winner, meant = crossing.user, crossing.winner, harm.bindings[0].meant.library
+    (stray, harm), _, order, reorder = cause
+    user, winner, meant = stray.user, stray.winner, harm.bindings[0].meant.library
     first, then = winner.package, user.package
     names = most_telling_first(
         {b.meant.symbol.name: b.meant.symbol for b in harm.bindings}.values()
@@ -268,18 +269,18 @@ def _finding(run: Run, cause: _Cause, repair: Fix) -> tuple[Subject, Finding]:
     if family := registries.family_of(names):
         why, fix = f"{why} {family.symptom}", fix | advice(family.advice)
     blamed = user if run.subjects[then].judged else winner
-    involved = dict.fromkeys((first, then, *crossing.order))
+    involved = dict.fromkeys((first, then, *stray.order))
     subject, is_own = run.subjects[blamed.package], meant is user
     ends = scopes.import_name(winner), scopes.import_name(user)
     return subject, subject.finding(
         "symbol-collision",
         harm.severity,
         blamed.member,
-        f"import {', then '.join(_imports(crossing))}: {user.member} "
-        f"{'binds' if crossing.is_sure else 'may bind'} {counted(len(names), 'symbol')} to "
+        f"import {', then '.join(_imports(stray))}: {user.member} "
+        f"{'binds' if stray.is_sure else 'may bind'} {counted(len(names), 'symbol')} to "
         f"{winner.member}, not to {'its own' if is_own else meant.member}",
         key=("own" if is_own else "linked", *ends, user.member, winner.member, meant.member),
-        detail=f"{_how(crossing, harm)} {why} {order}",
+        detail=f"{_how(stray, harm)} {why} {order}",
         fix=fix,
         evidence=names,
         repairable=bool(repair) and fix.alternatives[0] in repair.alternatives,
