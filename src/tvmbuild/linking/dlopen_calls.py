@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
 
 from tvmbuild.linking import native_loads
@@ -116,10 +115,12 @@ def _in_machine_code(
     package: Package, unexplained: Collection[Node], neighbours: Neighbours
 ) -> Iterable[DlopenCall]:
     """Return the global loads that the package's own libraries make, or may make."""
-    foreign = [node for other in neighbours.required(package) for node in other.libraries]
+    required = neighbours.required(package)
+    foreign = [node for other in required for node in other.libraries]
     found: dict[tuple[Node, bool], DlopenCall] = {}
-    can_collide = cache(partial(neighbours.can_collide, package))
-    for opener, library, is_sure in native_loads.find(package, unexplained, foreign, can_collide):
+    for opener, library, is_sure in native_loads.find(
+        package, unexplained, foreign, neighbours.can_collide
+    ):
         doubt = "" if is_sure else f"{opener.member} calls dlopen with arguments that it computes"
         when: When = "later" if is_sure else "unseen"
         found.setdefault(

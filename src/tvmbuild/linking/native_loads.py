@@ -21,13 +21,13 @@ def find(
     package: Package,
     unexplained: Collection[Node],
     foreign: Sequence[Node],
-    can_collide: Callable[[], bool],
+    can_collide: Callable[[Package], bool],
 ) -> Iterator[NativeLoad]:
     """Yield the global loads that a package's libraries make, or may make.
 
     `unexplained` are its libraries that nothing else is seen to load, and `foreign` are those of
-    the packages that it requires. Unless the package `can_collide`, having names in common with
-    another, a load matters only if it is sure, and so names its library.
+    the packages that it requires. The code of a large library is searched only if that can change
+    a verdict: if it names an unexplained library, or if `can_collide` finds a contested name.
     """
     for opener in package.libraries:
         # A library that lies in an archive is no member.
@@ -36,10 +36,11 @@ def find(
             continue
         others, around = _companions(opener, package.libraries), _companions(opener, foreign)
         dlopens = opener.native.found(Dlopens) or _read(opener, dlopen_arguments.probe)
-        if dlopens.calls is None and (
-            _named(opener, dlopens.file_names, [*others, *around]) or can_collide()
-        ):
-            dlopens = _read(opener, dlopen_arguments.find)
+        if dlopens.calls is None:
+            named = _named(opener, dlopens.file_names, [*others, *around])
+            involved = {package, *(node.package for node in named)}
+            if any(node in unexplained for node in named) or any(map(can_collide, involved)):
+                dlopens = _read(opener, dlopen_arguments.find)
         for call in dlopens.calls or ():
             if call.is_global is False:
                 continue
