@@ -114,7 +114,7 @@ def _fatbins(place: Span) -> Iterator[frozenset[Code]]:
         offset = position - place.start
         (size,) = place.unpack("<8xQ", offset, "a fatbin")
         yield frozenset(_entries(place.within(offset + _HEADER_SIZE, size, "a fatbin")))
-        search.release(place.image, position, position + _HEADER_SIZE + size)
+        search.release(place.image)
         position += _HEADER_SIZE + size
 
 

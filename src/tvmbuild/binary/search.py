@@ -14,22 +14,23 @@ Range = tuple[int, int]
 
 BLOCK_SIZE = 1 << 18
 """A block is searched while it is still in the processor's cache."""
+_BLOCKS_HELD = 32
 
 
 def blocks(image: Image, ranges: Iterable[Range], overlap: int = 0) -> Iterator[tuple[int, bytes]]:
     """Yield the offset and bytes of each block, which runs `overlap` bytes into the next."""
     for start, end in ranges:
         for offset in range(start, end, BLOCK_SIZE):
-            block = image[offset : min(offset + BLOCK_SIZE + overlap, end)]
-            release(image, offset, offset + len(block))
-            yield offset, block
+            yield offset, image[offset : min(offset + BLOCK_SIZE + overlap, end)]
+            if (offset - start) // BLOCK_SIZE % _BLOCKS_HELD == _BLOCKS_HELD - 1:
+                release(image)
 
 
-def release(image: Image, start: int, end: int) -> None:
+def release(image: Image) -> None:
     """Hand back the pages of a mapped file, which count as this process's memory until then."""
-    if isinstance(image, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and start < len(image):
-        start -= start % mmap.PAGESIZE
-        image.madvise(mmap.MADV_DONTNEED, start, end - start)
+    # All of them, since the kernel also maps the pages on both sides of one that is read.
+    if isinstance(image, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        image.madvise(mmap.MADV_DONTNEED)
 
 
 def find_all(image: Image, needle: bytes, ranges: Iterable[Range]) -> Iterator[int]:

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 from functools import cache
-from itertools import islice
 
 from tvmbuild.binary import Symbol
 from tvmbuild.binary.symbols import gnu_hash
 from tvmbuild.linking.definers import Definers
 from tvmbuild.linking.families import collisions
 from tvmbuild.linking.packages import Node
-
-_A_SAMPLE = 32
 
 
 class ContestedNames:
@@ -33,11 +30,15 @@ class ContestedNames:
         self.between = cache(self._between)
         self._all_defined_by = cache(self._hashes_defined_by)
 
-    def has_any(self, library: Node) -> bool:
-        """Return whether a library defines any. A few names usually settle that."""
+    def can_take_over(self, library: Node, users: Iterable[Node]) -> bool:
+        """Return whether a library defines any that a user in another package looks up."""
         hashes = self._all_defined_by(library)
-        some = library.exports.with_hashes(set(islice(hashes, _A_SAMPLE)))
-        return any(self._matters(symbol.name) for symbol in some) or bool(self.defined_by(library))
+        return bool(hashes) and any(
+            self.between(user, library)
+            for user in users
+            if user.package is not library.package
+            and not hashes.isdisjoint(self.referred_to_by(user))
+        )
 
     def _defined_by(self, library: Node) -> frozenset[int]:
         """Return the hashes of those that a library defines."""

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Literal, NamedTuple, Protocol
 
 from tvmbuild.linking import native_loads
@@ -119,7 +120,7 @@ def _in_machine_code(
     foreign = [node for other in required for node in other.libraries]
     found: dict[tuple[Node, bool], DlopenCall] = {}
     for opener, library, is_sure in native_loads.find(
-        package, unexplained, foreign, neighbours.can_collide
+        package, unexplained, foreign, cache(neighbours.can_collide)
     ):
         doubt = "" if is_sure else f"{opener.member} calls dlopen with arguments that it computes"
         when: When = "later" if is_sure else "unseen"

@@ -145,8 +145,12 @@ class LinkGraph:
         return ContestedNames(self.definers, (*libraries, *self.stand_ins))
 
     def can_collide(self, package: Package) -> bool:
-        """Return whether a package defines a contested name."""
-        return len(self.packages) > 1 and any(map(self.contested_names.has_any, package.libraries))
+        """Return whether a global load of a package's library could take another's references."""
+        if len(self.packages) < 2:
+            return False
+        users = [node for other in self.packages for node in other.libraries]
+        loaded = dict.fromkeys(node for own in package.libraries for node in self.closure(own))
+        return any(self.contested_names.can_take_over(node, users) for node in loaded)
 
     def _import_steps(
         self, package: Package, moments: Collection[When]

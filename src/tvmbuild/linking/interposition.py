@@ -15,7 +15,6 @@ from tvmbuild.linking.loader import Binding
 from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
 from tvmbuild.linking.packages import Node
 
-matters = collisions.matters
 _DESTRUCTOR = re.compile(r"D[012]Ev$")
 _SMALLEST_API = 50
 """Two libraries that have fewer versioned symbols are not taken for releases of one."""
@@ -146,7 +145,7 @@ def is_replaced(binding: Binding) -> bool:
     )
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=256)
 def _are_releases_of_one_library(one: Node, other: Node) -> bool:
     if len({re.split(r"[-.]", node.file)[0] for node in (one, other)}) > 1:
         return False

@@ -41,7 +41,7 @@ class MachineCode(ExitStack):
     def release(self) -> None:
         """Hand back the mapped pages that have been read, so that they cost no memory."""
         for image in self._images.values():
-            search.release(image, 0, len(image))
+            search.release(image)
 
 
 def is_readable(node: Node) -> bool:

@@ -27,7 +27,7 @@ def find(
 
     `unexplained` are its libraries that nothing else is seen to load, and `foreign` are those of
     the packages that it requires. The code of a large library is searched only if that can change
-    a verdict: if it names an unexplained library, or if `can_collide` finds a contested name.
+    a verdict: if it names an unexplained library, or its package `can_collide` with another.
     """
     for opener in package.libraries:
         # A library that lies in an archive is no member.
@@ -75,7 +75,8 @@ def _by_literal_path(
     """Yield what a call opens whose path is a string in the library."""
     file = posixpath.basename(call.path or "")
     own = [node for node in (opener, *others) if file in (node.file, node.name)]
-    yield from (NativeLoad(opener, node, bool(call.is_global)) for node in own)
+    is_sure = bool(call.is_global) and not call.is_dormant
+    yield from (NativeLoad(opener, node, is_sure) for node in own)
     if call.is_global and not own:
         # Whether the loader finds another package's file hangs on what was loaded before.
         yield from (NativeLoad(opener, node, False) for node in foreign if node.name == file)

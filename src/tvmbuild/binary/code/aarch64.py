@@ -112,6 +112,11 @@ def references_to(code: bytes, address: int, target: int) -> Iterator[int]:
             yield address + start
 
 
+def may_hold(code: bytes, constant: int) -> bool:
+    """Return False if no instruction of the code can have this 16-bit immediate."""
+    return (0x80_0000 | constant << 5).to_bytes(3, "little")[1:] in code  # the middle of `movz`
+
+
 def plt_slot(code: bytes, address: int) -> int | None:
     """Return the GOT slot that the code jumps through, if it is an entry of the PLT."""
     words = _words(code)

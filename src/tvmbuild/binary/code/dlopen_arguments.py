@@ -203,15 +203,23 @@ class _DlopenTracer(Tracer):
         super().__init__()
         self._layout, self._bounds, self._is_large = layout, function, is_large
         self._calls: set[DlopenArguments] = set()
+        self._follows_accessors = False
         self.opens_itself = False
         """Whether it opens the path that dladdr has given it."""
 
     def read(self) -> set[DlopenArguments]:
         """Return the calls, with an unknown one if the trace may have missed any."""
         self.trace(self._layout, self._bounds.start)
+        # Most calls are plainly local. Only the path of another is worth following accessors for.
+        if any(call.is_global is not False for call in self._calls):
+            self._calls, self._follows_accessors = set(), True
+            self.trace(self._layout, self._bounds.start)
         if not (self._calls and self.is_complete):
             self._calls.add(DlopenArguments(None, None))
         return self._calls
+
+    def enters(self, function: Value, arguments: Arguments) -> bool:
+        return self._follows_accessors and super().enters(function, arguments)
 
     def on_import_call(self, symbol: str, arguments: Arguments) -> Value | None:
         if symbol == "dladdr":
@@ -241,6 +249,9 @@ class _DlopenTracer(Tracer):
 
     @cached_property
     def _holds_a_global_mode(self) -> bool:
+        code = self._layout.read(self._bounds.start, len(self._bounds))
+        if not any(self._layout.architecture.may_hold(code, mode) for mode in _GLOBAL_MODES):
+            return False
         return any(
             operation.offset in _GLOBAL_MODES
             and (operation.kind, operation.base) == (Kind.SET, ZERO)

@@ -136,7 +136,7 @@ class Relocations:
         table = self._elf.span.within(self._elf.table_at("DT_RELA"), count * _ENTRY.size, _WHAT)
         places = range(table.start, table.start + table.size, _STRIDE * _ENTRY.size)
         samples = [_ENTRY.unpack_from(table.image, place)[0] for place in places]
-        search.release(table.image, places.start, places.stop)
+        search.release(table.image)
         return samples if len(samples) > _STRIDE and samples == sorted(samples) else []
 
     @property

@@ -134,6 +134,11 @@ def references_to(code: bytes, address: int, target: int) -> Iterator[int]:
                 yield address + opcode.start()
 
 
+def may_hold(code: bytes, constant: int) -> bool:
+    """Return False if no instruction of the code can have this 16-bit immediate."""
+    return constant.to_bytes(4, "little") in code
+
+
 def plt_slot(code: bytes, address: int) -> int | None:
     """Return the GOT slot that the code jumps through, if that is all that it does."""
     match = _PLT_ENTRY.match(code)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -67,6 +67,7 @@ def exclusive_libraries() -> dict[str, Exclusive]:
     return _known().exclusive
 
 
+@lru_cache(maxsize=1 << 16)
 def exclusive_owner(name: str) -> str | None:
     """Return the name of the exclusive library that a symbol belongs to, if there is one."""
     return next((key for key, library in _known().exclusive.items() if library.owns(name)), None)

@@ -4,27 +4,20 @@ import posixpath
 import re
 
 from tvmbuild.binary import Binary, Symbol
-from tvmbuild.binary.mangling import owned_by
+from tvmbuild.linking.families import collisions
 
-FEW = 50
-"""Weak copies that `--exclude-libs` leaves behind number about ten; a leaked LLVM has thousands."""
+_LLVM = collisions.exclusive_libraries()["llvm"]
+FEW = _LLVM.few
+"""How many weak copies of LLVM's code a build that hides LLVM can leave behind."""
 
-# LLVM's C names have no underscore, which tells them from llvmlite's LLVMPY_*. The three prefixes
-# are libFuzzer's hooks and the wrappers that Rust and Crystal add. An MLIR plugin's entry point
-# is the plugin's own.
-_C_API = re.compile(
-    r"LLVM(?!Fuzzer|Rust|Ext[A-Z])[A-Z][A-Za-z0-9]*|mlir(?!Get\w+PluginInfo)[A-Z]\w*"
-    r"|llvm_(?:blake3_\w+|orc_\w+|reg(?:comp|error|exec|free)|strlcpy)"
-)
 _SHARED = re.compile(r"(?:lib)?(?:LLVM|MLIR)(?:[-.]|[A-Z0-9])|LLVM$|libclang-cpp[-.]")
-_in_llvm_namespace = owned_by("llvm", "mlir")
 
 
 def is_llvm(name: str) -> bool:
     # In most symbol tables, the substrings alone rule out nearly every name.
     if "llvm" not in name and "mlir" not in name and "LLVM" not in name:
         return False
-    return _in_llvm_namespace(name) or _C_API.fullmatch(name) is not None
+    return _LLVM.owns(name)
 
 
 def exported_by(binary: Binary) -> list[Symbol]:

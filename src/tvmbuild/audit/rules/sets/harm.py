@@ -128,7 +128,7 @@ def _half_replaced(bindings: Sequence[Binding]) -> Harm | None:
     if not bindings:
         return None
     user, (meant, _), (winner, _) = bindings[0]
-    asked = user.references({s.name for s in meant.exports}) if user is not meant else ()
+    asked = meant.exports.among(user.imports) if user is not meant else ()
     if not (left := sorted(name for name in asked if name not in winner.exports)):
         return None
     why = (
