@@ -33,12 +33,9 @@ class ContestedNames:
     def can_take_over(self, library: Node, users: Iterable[Node]) -> bool:
         """Return whether a library defines any that a user in another package looks up."""
         hashes = self._all_defined_by(library)
-        return bool(hashes) and any(
-            self.between(user, library)
-            for user in users
-            if user.package is not library.package
-            and not hashes.isdisjoint(self.referred_to_by(user))
-        )
+        foreign = (user for user in users if hashes and user.package is not library.package)
+        wanted = set[int]().union(*(hashes & self.referred_to_by(user) for user in foreign))
+        return any(self._matters(symbol.name) for symbol in library.exports.with_hashes(wanted))
 
     def _defined_by(self, library: Node) -> frozenset[int]:
         """Return the hashes of those that a library defines."""

@@ -23,13 +23,23 @@ CASES = {
 
 def calls(compiler, how, text):
     layout = build(compiler, how, compiler.snippet(DECLARED + text)).layout
-    return dlopen_arguments.probe(layout.binary, layout.image).calls
+    return dlopen_arguments.find(layout.binary, layout.image).calls
 
 
 @pytest.mark.parametrize("how", [how for how in BUILDS if "unwind" not in how])
 def test_every_caller_is_found_in_every_build(compiler, how):
     for text, expected in CASES.items():
         assert calls(compiler, how, text) == (DlopenArguments(*expected),), text
+
+
+@pytest.mark.parametrize("how", [how for how in BUILDS if "unwind" not in how])
+def test_a_large_library_gets_the_same_modes(compiler, monkeypatch, how):
+    monkeypatch.setattr(dlopen_arguments, "_MOST_SPECIAL_CODE", 0)
+    either = 'void f(int n) { handle = dlopen("liba.so", n ? (step(0), 0x102) : 2); }'
+
+    for text, expected in CASES.items():
+        assert [call.is_global for call in calls(compiler, how, text)] == [expected[1]], text
+    assert any(call.is_global is not False for call in calls(compiler, how, either))
 
 
 def test_a_call_that_cannot_be_read_is_not_hidden_by_one_that_can(compiler):

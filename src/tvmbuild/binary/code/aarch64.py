@@ -1,5 +1,6 @@
 """aarch64 machine code: what it refers to, and what each instruction does to pointers."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -23,6 +24,7 @@ CALLEE_SAVED: tuple[int, ...] = (*range(19, 30), 31)
 STACK_POINTER = 31
 RETURN_ADDRESS_SIZE = 0
 ALIGNMENT = 4
+SETS_SECOND_ARGUMENT = re.compile(rb"[\x21\x41].\x80\x52", re.DOTALL)  # movz w1, for 8n+1 or 8n+2
 RELATIVE_RELOCATION, GOT_RELOCATION, PLT_RELOCATION = 1027, 1025, 1026
 SYMBOL_RELOCATIONS: tuple[int, ...] = (257, GOT_RELOCATION, PLT_RELOCATION)  # R_AARCH64_ABS64
 

@@ -8,10 +8,10 @@ what its user names. Such a call is *dormant* unless something shows that the li
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ _MOST_SPECIAL_CODE = 768 << 10
 _NEARBY = 64 << 10
 """The callers of a function are looked for this far from it, which covers its source file."""
 _OWN_PATH = Value("the library's own path")
+_LEAVES = (Kind.CALL, Kind.JUMP, Kind.RETURN)
+_LONGEST_SETUP = 48
 _LONGEST_PLT_ENTRY = 16
 _LONGEST_FILE_NAME = 255
 _NAME_START, _NAME_END = re.compile(rb"[\w.+-]*\Z"), re.compile(rb"[\w.]*")
@@ -127,11 +129,16 @@ def _plt_entries(layout: Layout, slot: int) -> Iterator[int]:
 
 def _read_calls(layout: Layout, is_large: bool) -> tuple[set[DlopenArguments], set[str]]:
     """Return the arguments of every call of dlopen, and the words of the code around them."""
-    callers = {None if at is None else layout.known_function(at) for at in _call_sites(layout)}
+    callers: dict[range | None, list[int]] = defaultdict(list)
+    for site in _call_sites(layout):
+        callers[None if site is None else layout.known_function(site)].append(site or 0)
     calls, nearby = set[DlopenArguments](), set[str]()
     if None in callers or not callers:
         calls.add(DlopenArguments(None, None, is_dormant=is_large))
     for function in filter(None, callers):
+        if is_large and _are_plainly_local(layout, function, callers[function]):
+            calls.add(DlopenArguments(None, False))
+            continue
         tracer = _DlopenTracer(layout, function, is_large)
         own = tracer.read()
         if any(call.is_global is not False and call.path != "" for call in own):
@@ -141,6 +148,36 @@ def _read_calls(layout: Layout, is_large: bool) -> tuple[set[DlopenArguments], s
                 own = {call._replace(is_dormant=True) for call in own}
         calls |= own
     return calls, nearby
+
+
+def _are_plainly_local(layout: Layout, function: range, sites: list[int]) -> bool:
+    """Return whether each call follows right on the setting of a local mode, so needs no trace."""
+    machine = layout.architecture
+
+    def is_local(site: int) -> bool:
+        window = max(site - _LONGEST_SETUP, function.start)
+        settings = list(machine.SETS_SECOND_ARGUMENT.finditer(layout.read(window, site - window)))
+        if not settings:
+            return False
+        steps = dict(layout.instructions(range(window + settings[-1].start(), site + 1)))
+        if site not in steps or not any(step.kind in _LEAVES for step in steps.pop(site)):
+            return False
+        before = [operation for operations in steps.values() for operation in operations]
+        modes = [operation for operation in before if operation.register == machine.ARGUMENTS[1]]
+        is_straight = not any(operation.kind in _LEAVES for operation in before)
+        return is_straight and len(modes) == 1 and not modes[0].offset & _RTLD_GLOBAL
+
+    return all(map(is_local, sites)) and not _holds_a_global_mode(layout, function)
+
+
+def _holds_a_global_mode(layout: Layout, function: range) -> bool:
+    """Return whether any instruction of a function has a constant that is a global mode."""
+    code = layout.read(function.start, len(function))
+    return any(layout.architecture.may_hold(code, mode) for mode in _GLOBAL_MODES) and any(
+        operation.offset in _GLOBAL_MODES and (operation.kind, operation.base) == (Kind.SET, ZERO)
+        for _, operations in layout.instructions(function)
+        for operation in operations
+    )
 
 
 def _nearby_callers(layout: Layout, function: range) -> set[range]:
@@ -235,7 +272,7 @@ class _DlopenTracer(Tracer):
     def _described(self, path: Value | None, mode: Value | None) -> DlopenArguments:
         is_global = bool(mode.offset & _RTLD_GLOBAL) if mode and mode.base is None else None
         # A trace sees one path to a call, and another may bring the function's other constant.
-        if is_global is False and self._holds_a_global_mode:
+        if is_global is False and _holds_a_global_mode(self._layout, self._bounds):
             is_global = None
         if path == Value(None):
             return DlopenArguments("", is_global)
@@ -246,15 +283,3 @@ class _DlopenTracer(Tracer):
         name = self._layout.exported_name(self._bounds.start)
         is_wrapper = name is not None and not (self._is_large and name.startswith("_Z"))
         return DlopenArguments(None, is_global, is_wrapper)
-
-    @cached_property
-    def _holds_a_global_mode(self) -> bool:
-        code = self._layout.read(self._bounds.start, len(self._bounds))
-        if not any(self._layout.architecture.may_hold(code, mode) for mode in _GLOBAL_MODES):
-            return False
-        return any(
-            operation.offset in _GLOBAL_MODES
-            and (operation.kind, operation.base) == (Kind.SET, ZERO)
-            for _, operations in self._layout.instructions(self._bounds)
-            for operation in operations
-        )

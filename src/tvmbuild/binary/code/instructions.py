@@ -1,5 +1,6 @@
 """What the decoders of both architectures turn machine code into."""
 
+import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -82,6 +83,8 @@ class Architecture(Protocol):
     """How many bytes a call pushes."""
     ALIGNMENT: int
     """Every instruction starts at a multiple of this."""
+    SETS_SECOND_ARGUMENT: re.Pattern[bytes]
+    """Matches the instruction that gives dlopen a constant mode."""
     RELATIVE_RELOCATION: int
     GOT_RELOCATION: int
     PLT_RELOCATION: int

@@ -6,6 +6,7 @@ passed over at the speed of C.
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from tvmbuild.binary import search
 from tvmbuild.binary.code.instructions import Operation, Reference
@@ -16,6 +17,7 @@ CALLEE_SAVED: tuple[int, ...] = (3, 4, 5, 12, 13, 14, 15)
 STACK_POINTER = 4
 RETURN_ADDRESS_SIZE = 8
 ALIGNMENT = 1
+SETS_SECOND_ARGUMENT = re.compile(rb"\xbe..\0\0", re.DOTALL)  # mov esi
 RELATIVE_RELOCATION, GOT_RELOCATION, PLT_RELOCATION = 8, 6, 7
 SYMBOL_RELOCATIONS: tuple[int, ...] = (1, GOT_RELOCATION, PLT_RELOCATION)  # 1 is R_X86_64_64
 
@@ -83,10 +85,18 @@ def _instruction(forms: tuple[_Form, ...], operand: str, group: str = "") -> str
     return f"{sized}|{_PREFIXES}(?>{_alternatives(forms, operand, group)})"
 
 
+@cache  # Compiling each of these two takes longer than most uses of it.
+def _one_instruction() -> re.Pattern[bytes]:
+    return re.compile(_ANY.encode(), re.DOTALL)
+
+
+@cache
+def _next_reference() -> re.Pattern[bytes]:
+    plain = _instruction(_FORMS, _OTHER_OPERAND, "?:")
+    return re.compile(rf"(?:{plain})*+()(?:{_ANY}|.|\Z)".encode(), re.DOTALL)
+
+
 _ANY = _instruction(_BRANCHES + _FORMS, f"{_RIP_OPERAND}|{_OTHER_OPERAND}")
-_PLAIN = _instruction(_FORMS, _OTHER_OPERAND, "?:")
-_INSTRUCTION = re.compile(_ANY.encode(), re.DOTALL)
-_NEXT_REFERENCE = re.compile(rf"(?:{_PLAIN})*+()(?:{_ANY}|.|\Z)".encode(), re.DOTALL)
 # endbr64 under IBT, mold's move of the index, and MPX's bnd prefix are all optional.
 _PLT_ENTRY = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb.{4})?\xf2?\xff\x25(.{4})", re.DOTALL)
 
@@ -103,7 +113,7 @@ def _signed(data: bytes) -> int:
 
 def references(code: bytes, address: int) -> Iterator[Reference]:
     """Yield the calls, jumps and RIP-relative operands of a function that lies at `address`."""
-    for match in _NEXT_REFERENCE.finditer(code):
+    for match in _next_reference().finditer(code):
         last = match.lastindex or 1
         if last == 1:
             continue  # a byte that starts no instruction
@@ -147,7 +157,7 @@ def plt_slot(code: bytes, address: int) -> int | None:
 
 def decode(code: bytes, address: int) -> tuple[list[Operation], int]:
     """Return the operations and the size of the first instruction. The size is 0 if it is none."""
-    match = _INSTRUCTION.match(code)
+    match = _one_instruction().match(code)
     if not match or not (last := match.lastindex):
         return [], 0
     head, size = code[: match.start(last - 1)], match.end()
