@@ -2,63 +2,14 @@
 
 import pytest
 
-from tests.audit.packages import OPENS, executed, imported, install, of_rule, package
+from tests.audit.packages import executed, imported, install, of_rule, package
 from tests.auditing import audit
 from tests.compiling import MACOS
+from tests.linking.collisions import PADDING, collisions
 from tvmbuild.binary.code import call_graph, comparison, tracing
 
 GLOBAL = "os.RTLD_GLOBAL"
-PADDING = '__asm__(".text; .fill %d, 1, 0xc3");\n'
-NULL_SLOT = "int *slot(void) { return 0; }"
-OWN_SLOT = "int *slot(void) { static int x; return &x; } int ask_two(void) { return *slot(); }"
 REGISTER = "int registered; void f0(void) { if (registered++) __builtin_trap(); }\n"
-
-
-@pytest.fixture
-def library(compiler):
-    return lambda name, text, *link, **how: compiler.library(
-        f"lib{name}.so", compiler.snippet(text), *link, **how
-    )
-
-
-def collisions(*wheels):
-    found = of_rule(audit(wheels, together=True), "symbol-collision")
-    return [finding.severity for finding in found]
-
-
-def opener(compiler, call, padding=0):
-    text = f"""#include <dlfcn.h>\n{PADDING % padding}
-    const char *volatile name = "libcore.so";
-    __attribute__((constructor)) static void start(void) {{ {call}; }}"""
-    flags = ("-shared", "-Wl,-rpath,$ORIGIN:$ORIGIN/../core", "-ldl")
-    return compiler.hosted("libone.so", str(compiler.snippet(text)), *flags)
-
-
-@pytest.mark.parametrize(
-    ("call", "expected"),
-    [
-        ('dlopen("libcore.so", RTLD_NOW | RTLD_GLOBAL)', ["error"]),
-        ("dlopen(name, RTLD_NOW | RTLD_GLOBAL)", ["error"]),
-        ("dlopen(name, RTLD_NOW)", []),
-    ],
-)
-def test_an_opener_of_any_size_is_read(compiler, library, tmp_path, call, expected):
-    one = package(tmp_path, "one", opener(compiler, call, 34 << 20), library("core", NULL_SLOT))
-    two = package(tmp_path, "two", library("two", OWN_SLOT))
-    done = imported(install(tmp_path / "env", one, two), "one", "two")
-
-    assert (done.returncode < 0) == bool(expected)
-    assert collisions(one, two) == expected
-
-
-def test_a_dlopen_that_reaches_into_a_required_package(compiler, library, tmp_path):
-    call = 'dlopen("libcore.so", RTLD_NOW | RTLD_GLOBAL)'
-    core = package(tmp_path, "core", library("core", NULL_SLOT), source="pass")
-    one = package(tmp_path, "one", opener(compiler, call), requires=["core"])
-    two = package(tmp_path, "two", library("two", OWN_SLOT))
-
-    assert imported(install(tmp_path / "env", core, one, two), "one", "two").returncode < 0
-    assert collisions(core, one, two) == ["warning"]
 
 
 def twins(library, tmp_path, text, other=None, **how):
@@ -165,46 +116,3 @@ def test_code_that_has_no_decoder_is_unknown(library, tmp_path, target):
     (finding,) = of_rule(audit(wheels, together=True), "symbol-collision")
     assert finding.severity == "warning"
     assert "Machine code is read only" in finding.detail
-
-
-@pytest.mark.parametrize(
-    ("text", "use"),
-    [
-        ("void promote(char *path) { dlopen(path, MODE); }", "library.promote(b'libcore.so')"),
-        (
-            """static void open_it(char *path) { dlopen(path, MODE); }
-            __attribute__((constructor)) static void start(void) {
-              char path[] = {'l', 'i', 'b', 'c', 'o', 'r', 'e', '.', 's', 0, 0};
-              path[9] = 'o'; open_it(path);
-            }""",
-            "",
-        ),
-        (
-            """int *slot(void) { return 0; }
-            void share(void) { Dl_info own; dladdr(share, &own); dlopen(own.dli_fname, MODE); }""",
-            "library.share()",
-        ),
-    ],
-    ids=["wrapper", "on load", "itself"],
-)
-def test_a_computed_path_in_a_large_library(compiler, library, tmp_path, text, use):
-    head = "#define _GNU_SOURCE\n#include <dlfcn.h>\n#define MODE (RTLD_NOW | RTLD_GLOBAL)\n"
-    source = str(compiler.snippet(head + PADDING % (2 << 20) + text))
-    large = compiler.hosted("libone.so", source, "-shared", "-Wl,-rpath,$ORIGIN", "-ldl")
-    python = OPENS.format(file="libone.so", mode=0) + use
-    one = package(tmp_path, "one", large, library("core", NULL_SLOT), source=python)
-    two = package(tmp_path, "two", library("two", OWN_SLOT))
-
-    assert imported(install(tmp_path / "env", one, two), "one", "two").returncode < 0
-    assert collisions(one, two) == ["warning"]
-
-
-def test_a_plugin_loader_that_nothing_uses_is_no_finding(compiler, library, tmp_path):
-    text = "#include <dlfcn.h>\nvoid *plugin(const char *path) { return dlopen(path, 0x102); }"
-    source = str(compiler.snippet(PADDING % (2 << 20) + text, ".cc"))
-    large = compiler.hosted("libone.so", source, "-shared", "-ldl")
-    one = package(tmp_path, "one", large, library("core", NULL_SLOT))
-    two = package(tmp_path, "two", library("two", OWN_SLOT))
-
-    assert imported(install(tmp_path / "env", one, two), "one", "two").returncode == 0
-    assert collisions(one, two) == []

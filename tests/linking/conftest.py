@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture
+def library(compiler):
+    return lambda name, text, *link, **how: compiler.library(
+        f"lib{name}.so", compiler.snippet(text), *link, **how
+    )
