@@ -68,6 +68,9 @@ class SiteLayout:
             self._texts[member] = plain_text(text)
         return self._texts[member]
 
+    def forget_texts(self) -> None:
+        self._texts.clear()
+
     def source(self, key: str) -> bytes:
         """Return the source of a module, or nothing if the key names none."""
         return self.text(self.modules[key]) if key in self.modules else b""

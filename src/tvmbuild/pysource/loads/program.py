@@ -65,3 +65,19 @@ class Program:
         """Return whether a function uses the name of a loader or of a wrapper of one."""
         is_candidate = self.run_everything or function.frame.module.key in self.loading_modules
         return is_candidate and not self.loading_words.isdisjoint(self.names(function.node).words)
+
+    def release(self) -> None:
+        """Free the texts and the syntax trees, to which the evaluator's cycles still refer.
+
+        Left to the garbage collector, they would cost a tenth of the time, and stay long.
+        """
+        for outline in self.outlines.values():
+            for statement in outline.statements:
+                if statement.node:
+                    vars(statement.node).clear()
+        for function in self._names:
+            vars(function).clear()
+        self.outlines.clear()
+        self._names.clear()
+        self._imports.clear()
+        self.layout.forget_texts()

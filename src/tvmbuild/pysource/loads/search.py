@@ -41,6 +41,7 @@ def loads(tree: Tree, index: SourceIndex) -> list[Load]:
     loads = _evaluate(candidates)
     if not candidates.program.run_everything and candidates.add_setters():
         loads = _evaluate(candidates)
+    candidates.program.release()
     first: dict[Load, Load] = {}
     for load in loads:
         first.setdefault(replace(load, when="import", module="", after=()), load)
@@ -130,4 +131,5 @@ def sure_imports(sources: Mapping[str, bytes]) -> list[str]:
     evaluator.importer.follows = "sure"
     for key in layout.top_level:
         EntryPoints(evaluator).import_as_user(key)
+    program.release()
     return [module for module, is_sure in evaluator.recorder.outside.items() if is_sure]

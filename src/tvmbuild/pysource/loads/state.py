@@ -110,26 +110,37 @@ class State:
         """Run each branch from the present state, merge their effects, and return any's result."""
         mark, started = len(self.trail), next(clock)
         ends, results, jumps = [], [], []
+        has_written = False
         self.forks += 1
         try:
             for branch in branches:
                 try:
                     results.append(branch())
-                    end = self.snapshot("", mark)
-                    end.changes = {s: v for s, v in end.changes.items() if s[0].born < started}
-                    ends.append(end)
+                    ends.append(Exit("", self._changes_to_older(mark, started), next(clock)))
                 except Jump as jump:
                     jumps.append(jump)
                     self.doubts += isinstance(jump, Raised)
                     if jump.frame:
                         jump.frame.exits.append(self.snapshot(jump.kind, jump.frame.mark))
-                self.undo(mark, started)
+                if len(self.trail) > mark:
+                    has_written = True
+                    self.undo(mark, started)
         finally:
             self.forks -= 1
         if not ends:
             raise jumps[0] if all(isinstance(jump, Raised) for jump in jumps) else Jump("gone")
-        self.join(mark, ends, alive=False)
+        if has_written:
+            self.join(mark, ends, alive=False)
         return either(results)
+
+    def _changes_to_older(self, mark: int, born_before: int) -> dict[Slot, Value]:
+        """Return what the writes since the mark have left in the objects from before a time."""
+        self.fuel -= (len(self.trail) - mark) // 8
+        return {
+            (holder, key): holder.slots.get(key, MISSING)
+            for holder, key, _ in reversed(self.trail[mark:])
+            if holder.born < born_before
+        }
 
     def perhaps(self, branch: Callable[[], Value]) -> None:
         """Run code that may or may not run."""
@@ -147,10 +158,10 @@ def _merge(values: list[Value]) -> Value:
     """Return any of the values. The items of a list keep their common start, and the rest may be
     absent, so that n conditional appends make one list and not 2**n."""
     first = values[0]
-    if all(value is first for value in values):
-        return first
     if type(first) is not tuple:
         return either(values)
+    if all(value is first for value in values):
+        return first
     shared = 0
     for column in zip(*values, strict=False):
         if any(item is not column[0] for item in column):
