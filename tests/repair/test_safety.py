@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.repair.conftest import load
-from tvmbuild.pysource.symbol_lookups import PythonNames
+from tvmbuild.pysource.lookups.search import PythonNames
 
 OPEN = "import ctypes, os\nlib = ctypes.CDLL(os.path.dirname(__file__) + '/lib1.so')\n"
 NAMES = {"LLVMGetRelease", "LLVMInitializeX86Target", "_ZN4llvm7releaseEv"}
@@ -115,6 +115,16 @@ def test_a_name_that_native_code_asks_dlsym_for(compiler, repaired, with_llvm, p
     case = repaired({"lib1.so": with_llvm(1), "libuser.so": user})
 
     assert load(f"local:{case.after}/libuser.so", "call:ask") == (0, [1])
+
+
+def test_a_caller_of_dlsym_that_is_too_large_to_search_is_named(compiler, repaired, with_llvm):
+    text = """void *dlsym(void *, const char *); const char padding[9 << 20] = {1};
+    void *ask(const char *name) { return dlsym(0, name); }"""
+    user = compiler.library("libuser.so", compiler.snippet(text))
+    case = repaired({"lib1.so": with_llvm(1), "libuser.so": user})
+
+    (note,) = case.outcome.notes
+    assert "libuser.so calls dlsym, but is over 8 MiB" in note
 
 
 def test_a_function_that_is_only_named_like_zlibs(compiler, repaired, visibility):

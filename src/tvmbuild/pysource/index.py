@@ -43,6 +43,7 @@ class SourceIndex(msgspec.Struct, frozen=True, omit_defaults=True):
     mode_passers: tuple[str, ...] = ()
     """Those of them that may give a loader a mode, or hand a loader on to code that may."""
     names_ctypes: bool = False
+    names_cffi: bool = False
     tvm_ffi_users: tuple[str, ...] = ()
     """The members that import tvm_ffi."""
     library_listers: tuple[str, ...] = ()
@@ -75,13 +76,14 @@ class SourceIndex(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def index_sources(sources: Mapping[str, bytes]) -> SourceIndex:
     """Return the index of a distribution's .py and .pth members. Each is read once."""
-    size, names_ctypes = 0, False
+    size, names_ctypes, names_cffi = 0, False, False
     loader_words: dict[str, tuple[str, ...]] = {}
     mode_passers, tvm_ffi_users, library_listers = [], [], []
     for member, source in sources.items():
         text = plain_text(source)
         size += len(text) if member.endswith(".py") else 0
         names_ctypes = names_ctypes or contains(text, b"ctypes")
+        names_cffi = names_cffi or contains(text, b"cffi")
         if mentions := loader_mentions(text):
             loader_words[member] = tuple(dict.fromkeys(word for word, _ in mentions))
             if _may_pass_mode(text, mentions):
@@ -97,6 +99,7 @@ def index_sources(sources: Mapping[str, bytes]) -> SourceIndex:
         loader_words,
         tuple(mode_passers),
         names_ctypes,
+        names_cffi,
         tuple(tvm_ffi_users),
         tuple(library_listers),
     )

@@ -76,3 +76,8 @@ ALWAYS_LOCAL = {*LOADER_OBJECTS, "LibraryLoader", "WinDLL", "OleDLL", *PROVIDERS
     last_name(name) for loader in THIRD_PARTY if not loader.is_always_local for name in loader.names
 }
 """The words that cannot load globally, whatever their caller passes."""
+HANDLE_GIVERS = {word for word, loader in BY_ATTRIBUTE.items() if loader in LOADERS}
+HANDLE_GIVERS |= {
+    last_name(name) for loader in THIRD_PARTY if loader.ctypes for name in loader.names
+}
+"""The last names of the loaders whose result can look up any symbol."""

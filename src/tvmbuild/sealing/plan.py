@@ -10,7 +10,7 @@ from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.packages import Node, Package
 from tvmbuild.sealing import importers, leaks, proof
 from tvmbuild.sealing.leaks import Leaks
-from tvmbuild.sealing.lookups import Lookups
+from tvmbuild.sealing.lookups import Lookups, unsearched
 from tvmbuild.sealing.obstacles import obstacle_to_sealing
 
 _TYPEINFO = ("_ZTI", "_ZTS")
@@ -52,6 +52,8 @@ class Planner:
         """
         sealable = (node for node in package.loadable if not obstacle_to_sealing(node))
         found = {node: self._decide(node) for node in sealable if self.leaks_of(node).sources}
+        if found:
+            self.notes += unsearched(package)
         everywhere = False
         while True:
             hidden = {node: decision.hidden for node, decision in found.items()}

@@ -138,6 +138,13 @@ def releases() -> tuple[Release, ...]:
 
 
 @cache
+def types_with_optional_fields() -> frozenset[str]:
+    """Return the types whose added fields a consumer does not need from an older release."""
+    data = (FOLDER.parent / "optional_fields.toml").read_bytes()
+    return frozenset(msgspec.toml.decode(data)["types"])
+
+
+@cache
 def callback_attributes() -> frozenset[str]:
     callbacks = (callback for release in releases() for callback in release.callbacks.values())
     return frozenset(name for callback in callbacks for name in callback.attributes)

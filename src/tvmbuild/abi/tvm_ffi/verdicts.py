@@ -13,9 +13,6 @@ from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.binary.mangling import demangle
 from tvmbuild.platforms.manylinux import numbers
 
-# These types gained fields at their end: an error's cause and context. Only the object's own
-# deleter reads those, and two accessors that tvm-ffi's inline code does not call.
-_OPTIONAL_TAILS = ("TVMFFIErrorCell", "ErrorObj")
 _OUTDATED = "are not in this release's record: run `tvmbuild records` to add them"
 
 
@@ -172,7 +169,9 @@ def _layouts(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
         others = f" (also: {', '.join(list(changes)[1:])})" if len(changes) > 1 else ""
         every = [change for own in by_candidate for change in own.values()]
         is_older = all(runtime.version < headers.version for headers in candidates)
-        if is_older and all(c.only_adds_fields and c.name in _OPTIONAL_TAILS for c in every):
+        if is_older and all(
+            c.only_adds_fields and c.name in records.types_with_optional_fields() for c in every
+        ):
             ending = "; that is sound unless it reads the added fields of an object from tvm-ffi"
             yield Reason(Verdict.OK, "layout", summary + others + ending)
         else:

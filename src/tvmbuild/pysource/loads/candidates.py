@@ -36,6 +36,7 @@ from tvmbuild.pysource.loads.values import (
     options,
 )
 from tvmbuild.pysource.mentions import word_uses
+from tvmbuild.pysource.names import Names
 from tvmbuild.pysource.outline import Definition
 
 _SMALL_MODULE = 16_000
@@ -111,29 +112,35 @@ class Candidates:
         """Find the functions and the aliases of one module through which a word leads to loads."""
         outline = self.program.outline(self.layout.modules[key])
         for statement in outline.statements_that_mention(word):
-            is_near = interest or hops < _HOPS[interest]
-            for definition in outline.functions_that_mention(statement, word) if is_near else ():
-                earlier = self._tried.get((key, definition))
-                is_new = earlier is None or (earlier < interest and word in self.mode_words)
-                if is_new and word in self.program.names(definition.node).words:
-                    self._tried[key, definition] = interest
+            if interest or hops < _HOPS[interest]:
+                for definition in outline.functions_that_mention(statement, word):
                     self._follow_function(key, definition, word, interest, hops)
-            names = statement.names
-            if not interest or word not in names.words:
-                continue
-            if names.imports and word in names.binds:
-                if key in self.layout.packages and word not in WORDS:
-                    self._mark(key, word, interest, hops - 1)
-                continue
-            for name in sorted(names.binds):
-                if self._can_load(self._trial.value_of(key, name)):
-                    if word in self.mode_words:
-                        self.mode_words.add(name)
-                    self._mark(key, name, interest, hops)
+            if interest and word in statement.names.words:
+                self._follow_aliases(key, statement.names, word, interest, hops)
+
+    def _follow_aliases(
+        self, key: str, names: Names, word: str, interest: Interest, hops: int
+    ) -> None:
+        """Mark the names that a top-level statement binds to something that loads."""
+        if names.imports and word in names.binds:
+            if key in self.layout.packages and word not in WORDS:
+                self._mark(key, word, interest, hops - 1)
+            return
+        for name in sorted(names.binds):
+            if self._can_load(self._trial.value_of(key, name)):
+                if word in self.mode_words:
+                    self.mode_words.add(name)
+                self._mark(key, name, interest, hops)
 
     def _follow_function(
         self, key: str, definition: Definition, word: str, interest: Interest, hops: int
     ) -> None:
+        """Try a function that uses the word, and mark its name."""
+        earlier = self._tried.get((key, definition))
+        is_new = earlier is None or (earlier < interest and word in self.mode_words)
+        if not is_new or word not in self.program.names(definition.node).words:
+            return
+        self._tried[key, definition] = interest
         found, takes_mode = self._try(key, definition) if interest else (interest, False)
         found = min(interest, found)
         if found or word in WORDS:

@@ -126,9 +126,11 @@ class SiteLayout:
             folder, _, name = key.rpartition("/")
             if folder != SITE and folder not in self.packages:
                 found.setdefault(name, key)
+        if not found:
+            return {}
         editors = {
             f"{key if key in self.packages else key.rpartition('/')[0]}/"
-            for key, member in (self.modules.items() if found else ())
+            for key, member in self.modules.items()
             if member.count("/") == 1 and b"sys.path." in self.text(member)
         }
         return {name: key for name, key in found.items() if key.startswith(tuple(editors))}

@@ -149,7 +149,8 @@ def call_unknown(
     elif not name.startswith(_ONLY_LOOK):
         # Whoever is handed a loader may call it with anything.
         inside = (item for value in given if isinstance(value, Sequence) for item in value.items)
-        for loader in filter(is_loader, (*(given if given[1:] else ()), *inside)):
+        with_company = given if len(given) > 1 else []
+        for loader in filter(is_loader, (*with_company, *inside)):
             context.call(loader, [], {REST: Unknown(f"{name}(...)")})
         _guess_load(context, name, given, sounds_like_it=bool(_SOUNDS_LIKE_LOADING.search(last)))
     is_named = isinstance(callee, External) or not name.endswith(")")

@@ -76,9 +76,10 @@ def _field(
 
 @pure("builtins.str", "builtins.bytes", "os.fspath", "os.fsencode", "os.fsdecode")
 def _text(context: Context, value: Value = "", *_: Value, **__: Value) -> Value:
-    for name in ("__fspath__", "__str__") if isinstance(value, Instance) else ():
-        if isinstance(method := context.attribute(value, name), Bound):
-            return context.call(method, [], {})
+    if isinstance(value, Instance):
+        for name in ("__fspath__", "__str__"):
+            if isinstance(method := context.attribute(value, name), Bound):
+                return context.call(method, [], {})
     is_known = isinstance(value, PathObject) or plain(value, 0) is not MISSING
     return as_text(value) if is_known or isinstance(value, str) else unknown_from([value])
 
@@ -204,9 +205,11 @@ def _enter_context(context: Context, stack: Instance, manager: Value) -> Value:
     context.within(manager, note)
     if context.system != "pe":
         _callback(context, stack, External("sys.setdlopenflags"), before)
-    for key, value in entered[0][1].items() if entered else ():
+    if not entered:
+        return None
+    for key, value in entered[0][1].items():
         context.write(context.import_flags, key, value)
-    return either(value for value, _ in entered) if entered else None
+    return either(value for value, _ in entered)
 
 
 @model("ExitStack.__exit__", "ExitStack.close", method=True)

@@ -52,7 +52,7 @@ def _from_folder(folder: Value, path: Value) -> Value:
 
 def _open(context: Context, path: Value, mode: Value) -> None:
     context.doubts += 1
-    path = spread(lambda one: context.patches.slots.get(as_text(one), one), path)
+    path = spread(lambda option: context.patches.slots.get(as_text(option), option), path)
     if _WORKING_FOLDER in context.patches.slots:
         path = spread(_from_folder, context.patches.slots[_WORKING_FOLDER], path)
     if not context.recorder.opened(context.site_of_mode(mode), path, mode):

@@ -79,8 +79,8 @@ def _dunder_import(context: Context, /, *args: Value, **kwargs: Value) -> Value:
         return _import_one(context, unknown_from([name]).hole)
     module = context.import_module(name, level)
     wanted = [item_value(item) for item in items_of(given.get("fromlist") or "")]
-    for item in wanted if isinstance(module, Module) else ():
-        if context.layout.has(key := f"{module.key}/{item}"):
+    for item in wanted:
+        if isinstance(module, Module) and context.layout.has(key := f"{module.key}/{item}"):
             context.import_key(key)
     return module if wanted else context.import_module(name.partition(".")[0], level)
 

@@ -186,7 +186,7 @@ def _glob_text(
     root = f"{as_text(root_dir)}/" if root_dir else ""
     text = posixpath.join(root, as_text(pattern))
     found = _matching(context, text if recursive else text.replace("**", "*"))
-    return Sequence(one.removeprefix(root) if isinstance(one, str) else one for one in found)
+    return Sequence(path.removeprefix(root) if isinstance(path, str) else path for path in found)
 
 
 pure("glob.escape")(lambda _, path: path)

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
-from tvmbuild.pysource.flows import Expression, Flows, called_name
-from tvmbuild.pysource.handles import BY_NAME, SHELVES, Handles
+from tvmbuild.pysource.loaders import LOADER_OBJECTS
+from tvmbuild.pysource.lookups.flows import Expression, Flows, called_name
+from tvmbuild.pysource.lookups.handles import BY_NAME, Handles
 
 ANY_NAME, ANY_C_NAME = "*", "[!_]*"
 _FIELD = re.compile(r"\{[^{}]{0,80}\}|%(?:\(\w{1,80}\))?[-+ #0-9.]{0,8}[a-z]")
@@ -21,7 +22,7 @@ class Lookup(NamedTuple):
     line: int
 
 
-class Lookups:
+class ComputedLookups:
     """`files` are the names of the package's own libraries."""
 
     def __init__(self, flows: Flows, files: Collection[str]) -> None:
@@ -48,7 +49,7 @@ class Lookups:
                     continue
                 case _:
                     continue
-            if isinstance(name, ast.Constant) or called_name(owner) in SHELVES:
+            if isinstance(name, ast.Constant) or called_name(owner) in LOADER_OBJECTS:
                 continue
             is_ours = Expression(owner, place) in self._handles
             for pattern in (
@@ -65,7 +66,7 @@ class Lookups:
         """Return what a string can be, with a star for each part that is not known."""
         if (expression, depth) not in self._patterns:
             origins = self._flows.origins(expression, _MOST_PATTERNS * depth)
-            found = set().union(*(self._built(one, depth - 1) for one in origins))
+            found = set().union(*(self._built(origin, depth - 1) for origin in origins))
             self._patterns[expression, depth] = found if len(found) <= 4096 else {ANY_NAME}
         return self._patterns[expression, depth]
 

@@ -57,7 +57,7 @@ class Flows:
     def shared_names(self) -> Iterator[tuple[str, Expression]]:
         """Yield each global, attribute and function by which a value can leave its module."""
         for table in (self._shared, self._results):
-            yield from ((name, one) for name, own in table.items() for one in own)
+            yield from ((name, value) for name, own in table.items() for value in own)
 
     def original_name(self, named: ast.expr, place: Place) -> str:
         """Return the name under which something was defined, whatever it was imported as."""
@@ -81,11 +81,11 @@ class Flows:
         If the search passes `most` expressions, the value is taken to come from outside.
         """
         found, pending, seen = [], [expression], {expression}
-        for one in pending:
-            if (sources := self.sources(one)) is None:
-                found.append(one)
-            elif self._is_guess(one):
-                found.append(Expression(None, one.place))
+        for reached in pending:
+            if (sources := self.sources(reached)) is None:
+                found.append(reached)
+            elif self._is_guess(reached):
+                found.append(Expression(None, reached.place))
             pending += (new := [source for source in sources or () if source not in seen])
             seen.update(new)
             if len(seen) > most:
@@ -114,8 +114,8 @@ class Flows:
         name, homes = self._resolved(named, place)
         if (key := (id(table), name, *sorted(homes))) not in self._entries:
             entries = table.get(name, [])
-            near = [one for one in entries if _stem(one.place.member) in homes]
-            is_rare = len({one.place.member for one in entries}) <= 2
+            near = [entry for entry in entries if _stem(entry.place.member) in homes]
+            is_rare = len({entry.place.member for entry in entries}) <= 2
             self._entries[key] = near or (entries if is_rare else [])
         return self._entries[key]
 
@@ -149,8 +149,8 @@ class Flows:
                 parts = [*items]
             case ast.Dict(keys, values):
                 parts = [*filter(None, keys), *values]
-            case ast.IfExp(_, one, other) | ast.DictComp(one, other):
-                parts = [one, other]
+            case ast.IfExp(_, first, other) | ast.DictComp(first, other):
+                parts = [first, other]
             case ast.ListComp(item) | ast.SetComp(item) | ast.GeneratorExp(item):
                 parts = [item]
             case ast.Subscript(item, index) if not isinstance(index, ast.Slice):
@@ -178,9 +178,9 @@ class Flows:
         function = place.function
         assert function
         signature = function.args
-        positional = [one.arg for one in (*signature.posonlyargs, *signature.args)]
+        positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
         others = (*signature.kwonlyargs, signature.vararg, signature.kwarg)
-        if name not in (*positional, *(one.arg for one in others if one)):
+        if name not in (*positional, *(parameter.arg for parameter in others if parameter)):
             return []
         is_method = positional[:1] in (["self"], ["cls"])
         index = positional.index(name) - is_method if name in positional else None
@@ -191,10 +191,12 @@ class Flows:
         for call, caller in self._calls.get(called, ()):
             if not (is_rare or _stem(place.member) in self._resolved(call.func, caller)[1]):
                 continue
-            is_spread = index is None or any(isinstance(one, ast.Starred) for one in call.args)
+            is_spread = index is None or any(
+                isinstance(argument, ast.Starred) for argument in call.args
+            )
             given = call.args if is_spread or index is None else call.args[index : index + 1]
-            named = (one.value for one in call.keywords if one.arg in (name, None))
-            found += [Expression(one, caller) for one in (*given, *named)]
+            named = (keyword.value for keyword in call.keywords if keyword.arg in (name, None))
+            found += [Expression(argument, caller) for argument in (*given, *named)]
         is_private = called.startswith("_") or self._outer[function].function is not None
         # A function that is passed on as a value gets arguments that no call shows.
         is_only_called = 0 < len(self._calls.get(called, ())) >= self._mentions[called]
@@ -222,9 +224,9 @@ class Flows:
                     self._shared[place.function.name].append(Expression(value, place))
             case ast.Import(names) | ast.ImportFrom(_, names):
                 module = (getattr(node, "module", None) or "").rpartition(".")[2]
-                for one in names:
-                    original = one.name.rpartition(".")[2]
-                    self._imported[place.member, one.asname or one.name] = original, module
+                for alias in names:
+                    original = alias.name.rpartition(".")[2]
+                    self._imported[place.member, alias.asname or alias.name] = original, module
             case ast.Call(callee, arguments):
                 self._calls[name := self.original_name(callee, place)].append((node, place))
                 if isinstance(callee, ast.Attribute) and name in _ADDS:

@@ -1,4 +1,4 @@
-"""The symbols that Python source may look up through ctypes or cffi. Parsed, never run."""
+"""Gathers the names and patterns that the source may look up, and matches symbols against them."""
 
 import ast
 import posixpath
@@ -9,17 +9,23 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from tvmbuild.pysource import parsing
-from tvmbuild.pysource.computed_names import ANY_C_NAME, ANY_NAME, Lookup, Lookups
-from tvmbuild.pysource.flows import Expression, Flows, called_name
-from tvmbuild.pysource.handles import OPENERS, Handles
+from stringzilla import contains
 
+from tvmbuild.pysource import parsing
+from tvmbuild.pysource.lookups.computed_names import ANY_C_NAME, ANY_NAME, ComputedLookups, Lookup
+from tvmbuild.pysource.lookups.flows import Expression, Flows, called_name
+from tvmbuild.pysource.lookups.handles import OPENERS, Handles
+
+_NOT_IN_A_WORD = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) == "_")}
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _PATTERN = re.compile(r"[\w*.$]{1,2000}", re.ASCII)
 _BUILDS_A_NAME = re.compile(r"""getattr\([^,\n]{1,200},\s{0,40}f?["']\w{0,200}(?:[{%]|["'] ?\+)""")
 _FIELD = r"\{[^{}\n]{0,80}\}|%[sd]"
-_TEMPLATE = re.compile(rf"""["'](\w{{4,200}}(?:(?:{_FIELD})\w{{0,200}}){{1,8}})["']""")
-_PREFIX = re.compile(r"""["'](\w{4,200})["'] ?\+""")
+_UNFINISHED = re.compile(
+    r"""["'](?P<start>\w{4,200}+)"""
+    rf"""(?:(?P<fields>(?:(?:{_FIELD})\w{{0,200}}){{1,8}})["']|["'] ?\+)"""
+)
+"""A string that starts as a name does, and has fields to fill in or is added to."""
 
 
 def matching(ordered: list[str], pattern: str) -> Iterator[str]:
@@ -30,21 +36,22 @@ def matching(ordered: list[str], pattern: str) -> Iterator[str]:
     return (name for name in near if longest in name and fnmatchcase(name, pattern))
 
 
-class PythonNames:
-    """`files` names the package's libraries. `headers` reads its C headers, for cffi.
+def _words_in(text: str) -> frozenset[str]:
+    # This is four times as fast as the regular expression, but only for ASCII.
+    return frozenset(
+        text.translate(_NOT_IN_A_WORD).split() if text.isascii() else _WORD.findall(text)
+    )
 
-    With `has_dlsym`, native code of the package may look up a name that Python gives it.
-    """
+
+class PythonNames:
+    """`files` names the package's libraries. `headers` reads its C headers, for cffi."""
 
     def __init__(
         self,
         sources: Mapping[str, bytes],
         files: Collection[str],
         headers: Callable[[], Iterable[bytes]],
-        *,
-        has_dlsym: bool = False,
     ) -> None:
-        self._has_dlsym = has_dlsym
         self._sources, self._files, self._headers = sources, files, headers
         self._trees: dict[str, ast.Module | None] = {}
 
@@ -52,14 +59,14 @@ class PythonNames:
         """Return those of `symbols` that the source may ask for, each with the reason."""
         found: dict[str, str] = {}
         ordered = sorted(symbols)
-        places = {one.pattern: one for one in (*self._spelled, *self._computed)} if symbols else {}
+        places = {lookup.pattern: lookup for lookup in (*self._spelled, *self._computed)}
         for pattern, member, line in places.values():
             if ANY_NAME not in pattern:
                 found |= dict.fromkeys(symbols & {pattern}, f"named in {member}")
             elif pattern == ANY_C_NAME or _PATTERN.fullmatch(pattern):
                 reason = f"within reach of the lookup in {member}:{line}"
                 found |= dict.fromkeys(matching(ordered, pattern), reason)
-        for member, words in self._words.items() if symbols else ():
+        for member, words in self._words.items():
             if mentioned := symbols & words:
                 found |= dict.fromkeys(
                     mentioned.intersection(self._named(member)), f"named in {member}"
@@ -69,25 +76,23 @@ class PythonNames:
     @cached_property
     def _texts(self) -> dict[str, str]:
         # A handle is passed between modules, so one that uses it need not mention ctypes.
-        texts = self._sources.values()
-        if not (self._has_dlsym or any(b"ctypes" in text or b"cffi" in text for text in texts)):
-            return {}
         members = sorted(self._sources, reverse=True)
         return {member: self._sources[member].decode("utf-8-sig", "replace") for member in members}
 
     @cached_property
     def _words(self) -> dict[str, frozenset[str]]:
-        return {member: frozenset(_WORD.findall(text)) for member, text in self._texts.items()}
+        return {member: _words_in(text) for member, text in self._texts.items()}
 
     @cached_property
     def _spelled(self) -> list[Lookup]:
         """The strings that begin like a name and are finished at run time, wherever they go."""
         found: list[Lookup] = []
         for member, text in self._texts.items():
-            for number, line in enumerate(text.split("\n"), 1):
-                patterns = [re.sub(_FIELD, ANY_NAME, one) for one in _TEMPLATE.findall(line)]
-                patterns += (prefix + ANY_NAME for prefix in _PREFIX.findall(line))
-                found += (Lookup(pattern, member, number) for pattern in patterns)
+            line, counted = 1, 0
+            for match in _UNFINISHED.finditer(text):
+                line, counted = line + text.count("\n", counted, match.start()), match.start()
+                rest = re.sub(_FIELD, ANY_NAME, match["fields"]) if match["fields"] else ANY_NAME
+                found.append(Lookup(match["start"] + rest, member, line))
         return found
 
     def _tree(self, member: str) -> ast.Module | None:
@@ -128,20 +133,24 @@ class PythonNames:
                     flows.add(member, tree)
             added |= new
             new = self._in_reach(flows) - added
-        lookups = Lookups(flows, self._files)
+        lookups = ComputedLookups(flows, self._files)
         return [*found, *lookups, *self._declared(flows, lookups)]
 
     def _in_reach(self, flows: Flows) -> set[str]:
         """Return the modules that may import a handle, or define a function that is given one."""
         handles = Handles(flows, self._files)
-        ways = {(name, one.place.member) for name, one in flows.shared_names() if one in handles}
+        ways = {
+            (name, value.place.member) for name, value in flows.shared_names() if value in handles
+        }
         given = {
             f"{keyword} {flows.original_name(node.func, place)}{after}"
             for node, place in flows.nodes
             if isinstance(node, ast.Call) and handles.given_to(node, place)
             for keyword, after in (("def", "("), ("class", "("), ("class", ":"))
         }
-        found = {m for m, text in self._texts.items() if any(line in text for line in given)}
+        found = {
+            m for m, text in self._texts.items() if any(contains(text, line) for line in given)
+        }
         for name, home in ways:
             folder, file = posixpath.split(home)
             names = {file.removesuffix(".py"), posixpath.basename(folder)}
@@ -149,10 +158,11 @@ class PythonNames:
             for member in (member for member, words in self._words.items() if name in words):
                 words = self._words[member]
                 is_near = posixpath.dirname(member) == folder or not names.isdisjoint(words)
-                found.update([member] if is_near or lookup.search(self._texts[member]) else ())
+                if is_near or lookup.search(self._texts[member]):
+                    found.add(member)
         return found
 
-    def _declared(self, flows: Flows, lookups: Lookups) -> Iterator[Lookup]:
+    def _declared(self, flows: Flows, lookups: ComputedLookups) -> Iterator[Lookup]:
         """Yield what cffi is told of from outside the source: by a header, or else anything."""
         for node, place in flows.nodes:
             if isinstance(node, ast.Call) and called_name(node.func) == "cdef" and node.args:

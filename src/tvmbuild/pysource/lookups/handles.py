@@ -4,13 +4,11 @@ import ast
 import posixpath
 from collections.abc import Collection, Iterator
 
-from tvmbuild.pysource.flows import Expression, Flows, Place, called_name
+from tvmbuild.pysource.loaders import HANDLE_GIVERS, LOADER_OBJECTS
+from tvmbuild.pysource.lookups.flows import Expression, Flows, Place, called_name
 
-LOADERS = frozenset({"CDLL", "PyDLL", "LoadLibrary", "dlopen", "load_lib_ctypes", "load_library"})
-SHELVES = frozenset({"cdll", "pydll"})
-"""An item of one of these is a library."""
-_OF_CTYPES = SHELVES | {"CDLL", "PyDLL", "pythonapi"}
-OPENERS = LOADERS | _OF_CTYPES
+_OF_CTYPES = LOADER_OBJECTS | {"CDLL", "PyDLL", "pythonapi"}
+OPENERS = HANDLE_GIVERS | _OF_CTYPES
 BY_NAME = ("getattr", "hasattr", "in_dll", "dlsym", "addressof")
 # What these do with a library is either followed, or looks up no symbol.
 _UNDERSTOOD = {*BY_NAME, *OPENERS, "isinstance", "issubclass", "print", "repr", "id", "len", "bool"}
@@ -47,12 +45,12 @@ class Handles:
         users: dict[_Key, list[_Key]] = {start: []}
         pending: list[Expression | list[Expression]] = [start]
         handles: list[_Key] = []
-        for one in pending:
-            key = _key(one)
-            if self._known.get(key) or (isinstance(one, Expression) and self._opens_ours(one)):
+        for flow in pending:
+            key = _key(flow)
+            if self._known.get(key) or (isinstance(flow, Expression) and self._opens_ours(flow)):
                 handles.append(key)
             elif key not in self._known:
-                for source in self._sources(one) if isinstance(one, Expression) else one:
+                for source in self._sources(flow) if isinstance(flow, Expression) else flow:
                     if _key(source) not in users:
                         pending.append(source)
                     users.setdefault(_key(source), []).append(key)
@@ -63,9 +61,9 @@ class Handles:
 
     def given_to(self, call: ast.Call, place: Place) -> bool:
         """Return whether a handle is among the arguments of a call that may look names up in it."""
-        arguments = (*call.args, *(one.value for one in call.keywords))
+        arguments = (*call.args, *(keyword.value for keyword in call.keywords))
         return called_name(call.func) not in _UNDERSTOOD and any(
-            Expression(one, place) in self for one in arguments
+            Expression(argument, place) in self for argument in arguments
         )
 
     def escapes(self) -> Iterator[tuple[ast.expr, Place]]:
@@ -86,7 +84,7 @@ class Handles:
             yield sources
         if (
             isinstance(node, ast.Call)
-            and self._flows.original_name(node.func, place) not in LOADERS
+            and self._flows.original_name(node.func, place) not in HANDLE_GIVERS
         ):
             yield Expression(node.func, place)
             # `get` can be a dictionary's method, and one of the package's own too.
@@ -111,7 +109,7 @@ class Handles:
                     called_name(f) == "find_library"
                 ):
                     return _stem(path) in self._stems
-        return name in LOADERS
+        return name in HANDLE_GIVERS
 
 
 def _stem(path: str) -> str:
