@@ -83,6 +83,16 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "--numprocesses=auto", "--dist=loadfile", *session.posargs)
 
 
+@nox.session(name="tests-oldest", default=False)
+def tests_oldest(session: nox.Session) -> None:
+    """The tests of installs and indexes, with the oldest pip and uv that are supported."""
+    install(session, "test")
+    floors = [line for line in PROJECT["project"]["dependencies"] if line[:4] in ("pip>", "uv>=")]
+    session.install(*(line.replace(">=", "==") for line in floors))
+    folders = ("tests/dists/index", "tests/dists/requirements", "tests/audit/test_installs.py")
+    session.run("pytest", *folders, *session.posargs)
+
+
 @nox.session(default=False)
 def fuzz(session: nox.Session) -> None:
     """Fuzz each of our parsers; the argument is the seconds for each."""

@@ -21,6 +21,8 @@ class IndexServer:
         self.folder = folder
         self.requests: list[str] = []
         self.refusal: int | None = None
+        self.max_age: int | None = None
+        """The seconds for which a client may use an answer without asking again."""
         self.login: str | None = None
         """The `user:password` that every request must carry."""
         self.http = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, self))
@@ -69,6 +71,8 @@ class _Handler(SimpleHTTPRequestHandler):
     def end_headers(self) -> None:
         if self.index.login:  # git sends a password only when it is asked for one.
             self.send_header("WWW-Authenticate", 'Basic realm="index"')
+        if self.index.max_age:
+            self.send_header("Cache-Control", f"max-age={self.index.max_age}")
         super().end_headers()
 
     def log_message(self, *_) -> None:

@@ -9,7 +9,7 @@ from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.pipeline import result_of
 from tvmbuild.audit.request import Progress, Request
 from tvmbuild.audit.results import Artifact, FromSource, Installation, Origin, Result
-from tvmbuild.dists.index.urls import local_file
+from tvmbuild.dists.index.urls import as_url, local_file
 from tvmbuild.dists.requirements import fetching, origins, reading
 from tvmbuild.dists.requirements.pylock import Package
 from tvmbuild.dists.requirements.resolution import Install, Resolver
@@ -44,7 +44,7 @@ class Auditor:
             if folder not in [project.resolve().parent for project in spec.projects]:
                 sources.append(source)
             for line in spec.lines:
-                if folder and line.place and Path(line.place).resolve() == folder:
+                if line.place and as_url(line.place) == package.url:
                     named.setdefault(package.name, line.location)
         installation = Installation(spec.interpreter.platform_tag is None, tuple(sources))
         resolved = replace(

@@ -4,9 +4,11 @@ import shutil
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from tests.wheels import make_wheel
 from tvmbuild.dists.index import venvs
@@ -75,6 +77,8 @@ def test_both_tools_reach_a_trusted_host_through_pips_proxy(start_index, monkeyp
         assert comes_from(proxy)
         assert list(map(str, venvs.resolve(["demo"], "3.12", "linux"))) == ["demo==1.0"]
 
+        if Version(version("uv")) < Version("0.10"):  # It has no such setting.
+            return
         write("uv.toml", f'http-proxy = "{proxy.url}"\nindex-url = "http://{host}"')
         assert comes_from(proxy)
 

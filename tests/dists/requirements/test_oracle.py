@@ -48,7 +48,7 @@ def origin_of(artifact):
 
 def comparisons(generated, monkeypatch):
     """Yield each way of installing, what it installed, and what the audit read."""
-    site, uv = generated.folder / "site", [find_uv_bin(), "--cache-dir", generated.folder / "cache"]
+    site, uv = generated.folder / "site", [find_uv_bin(), "--no-cache"]
     folder, options = generated.project()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("UV_PYTHON", sys.executable)

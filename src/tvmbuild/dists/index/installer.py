@@ -203,7 +203,13 @@ class Installer:
             "-Xutf8",
             str(Path(__file__).with_name("pip_guard.py")),
         ]
-        env = self._environment | {"PIP_PYTHON": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        env = self._environment | {
+            "PIP_PYTHON": "",
+            "FORCE_COLOR": "",
+            "TTY_COMPATIBLE": "0",
+            "PIP_NO_COLOR": "1",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        }
         done = _run([*guard, *arguments], env, None, text)
         if done.returncode:
             said = "\n".join((done.stdout + done.stderr).strip().splitlines()[-25:])
@@ -235,14 +241,16 @@ def run_uv(
     folder: Path | None = None,
     text: str = "",
 ) -> str:
+    """Return uv's output, or its messages if it has no other output."""
     from uv import find_uv_bin
 
     env = {**env, "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
     done = _run([find_uv_bin(), "--color=never", *arguments], env, folder, text)
+    said = re.sub(rf"(?m)^Using .*{NO_INTERPRETER}\n", "", done.stderr)
     if not done.returncode:
-        return done.stdout
-    message = f"cannot {action}:\n{done.stderr.strip()}"
-    if f"{NO_INTERPRETER}`" in message:
+        return done.stdout or said
+    message = f"cannot {action}:\n{said.strip()}"
+    if NO_INTERPRETER in said:
         raise NeedsBuildError(message)
     raise (UnresolvableError if done.returncode == 1 else FetchError)(message)
 

@@ -3,9 +3,11 @@
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from tvmbuild import documents
 from tvmbuild.dists.index.installer import Installer, NeedsBuildError
@@ -66,7 +68,7 @@ def pinned_python(folder: Path) -> str | None:
     return found[1] if (found := re.search(r"(?m)^version(?:_info)? = (3\.\d+)", config)) else None
 
 
-def export_lock(spec: InstallSpec, installer: Installer) -> tuple[str, str | None]:
+def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any], str | None]:
     """Return the pylock of a uv.lock, and a remark if it may be out of date."""
     assert spec.document
     path, folder = spec.document, installer.folder
@@ -86,9 +88,13 @@ def export_lock(spec: InstallSpec, installer: Installer) -> tuple[str, str | Non
         )
         return _export(spec, installer, folder, "--frozen", *script), remark
     except FetchError as error:
-        _export(spec, installer, folder, "--frozen", *script)  # It raises for any other cause.
+        # These raise for any other cause than a lock that is out of date.
+        _export(spec, installer, folder, "--frozen", *script)
+        python = installer.python_for_uv(spec.interpreter.python)
+        changes = installer.uv(f"check {path}", "lock", "--dry-run", *script, python=python)
+        cause = "\n".join([*str(error).splitlines()[1:], changes.strip()])
         raise ConfigError(
-            f"{path} is not what `uv sync` would install: {error}", "uv lock"
+            f"{path} is out of date, so `uv sync` would rewrite it:\n{cause}", "uv lock"
         ) from None
 
 
@@ -98,7 +104,7 @@ def export_project(
     overlay: Overlay,
     pins: Sequence[str],
     variables: dict[str, str],
-) -> tuple[str, Path]:
+) -> tuple[dict[str, Any], Path]:
     """Return the pylock of a project or a script, and the folder from which its paths start.
 
     uv locks it in the overlay, so that the user's folder stays as it is.
@@ -129,17 +135,25 @@ def _export(
     installer: Installer,
     folder: Path,
     *options: str,
-    variables: dict[str, str] = {},  # noqa: B006
-) -> str:
-    return installer.uv(
+    variables: Mapping[str, str] = {},
+) -> dict[str, Any]:
+    exported = installer.uv(
         f"work out what {spec.document} installs",
-        *("export", "--format=pylock.toml", "--no-header", "--no-emit-workspace", *options),
+        *("export", "--format=pylock.toml", "--no-header", *options),
+        *([] if any("--script" in option for option in options) else ["--no-emit-workspace"]),
         *(f"--extra={name}" for name in spec.extras),
         *(f"--group={name}" for name in spec.groups),
         python=installer.python_for_uv(spec.interpreter.python),
         folder=folder,
         variables=variables,
     )
+    # The export keeps the wheels that `uv sync` is told not to use.
+    data, uv = tomllib.loads(exported), installer.uv_settings
+    built = set(map(canonicalize_name, uv["no-binary-package"]))
+    for package in data.setdefault("packages", []):
+        if "sdist" in package and (uv.is_on("no-binary") or package["name"] in built):
+            package.pop("wheels", None)
+    return data
 
 
 def _write_project_for(lock: str, folder: Path) -> None:

@@ -40,7 +40,7 @@ class Package:
 def of_pip_report(report: str) -> dict[str, Any]:
     """Return the pylock that says what `pip install --report` says."""
     packages = []
-    for item in json.loads(report[report.index("{\n") :])["install"]:
+    for item in json.JSONDecoder().raw_decode(report, report.index("{\n"))[0]["install"]:
         name, version, source = (
             *map(item["metadata"].get, ("name", "version")),
             item["download_info"],

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tvmbuild import documents
@@ -54,10 +56,22 @@ def read(
         spec.lines += [text_files.parse(name, None) for name in [*map(str, wheels)] or [target]]
     if (spec.extras or spec.groups) and not (spec.projects or spec.is_lock):
         raise UsageError("--extra and --group need a pyproject.toml, a uv.lock or a pylock.toml")
-    if spec.document and not (python or machine):
-        pinned = projects.pinned_python(spec.document.absolute().parent)
-        spec.interpreter = Interpreter.chosen(pinned, platform, None)
+    if spec.document:
+        if not (python or machine or spec.document.name.startswith("pylock.")):
+            pinned = projects.pinned_python(spec.document.absolute().parent)
+            spec.interpreter = Interpreter.chosen(pinned, platform, None)
+        _check_python(spec.document, text, spec.interpreter.python)
     return spec
+
+
+def _check_python(path: Path, text: str, python: str) -> None:
+    stated = re.search(r"(?m)^(?:# )?requires-python *= *[\"'](.*?)[\"']", text)
+    with suppress(InvalidSpecifier):  # The installer says what is wrong with it.
+        if stated and not SpecifierSet(stated[1]).contains(python, prereleases=True):
+            raise UsageError(
+                f"{path} requires Python {stated[1]}, which rules out {python}",
+                "give the version to audit for, as in --python 3.12",
+            )
 
 
 def constraints_in(path: Path, text: str, spec: InstallSpec) -> list[str]:

@@ -4,26 +4,26 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tvmbuild import documents
 from tvmbuild.dists.index.files import Index
-from tvmbuild.dists.index.installer import Installer, NeedsBuildError, UnresolvableError
-from tvmbuild.dists.index.settings import system_file
+from tvmbuild.dists.index.installer import Installer, UnresolvableError
 from tvmbuild.dists.index.urls import as_url, local_file
 from tvmbuild.dists.requirements import projects, pylock
 from tvmbuild.dists.requirements.pylock import Package
+from tvmbuild.dists.requirements.sdist_metadata import SdistMetadata
 from tvmbuild.dists.requirements.spec import InstallSpec, Line
 from tvmbuild.dists.source import stand_ins
-from tvmbuild.errors import FetchError
+from tvmbuild.errors import ConfigError, FetchError
 
 _FOR_UV = ("no-binary", "only-binary", "constraint", "requirement")
 """The options of pip that uv takes as they are. The installer hands it the indexes."""
@@ -51,7 +51,7 @@ class Resolver:
         self.installer = Installer(first.absolute().parent.resolve() if first else Path(), given)
         self.index = Index(self.installer)
         self._overlay = stand_ins.Overlay(self.installer.scratch / "overlay")
-        self._stand_ins: list[dict[str, Any]] = []
+        self._sdists = SdistMetadata(self.installer, reads_project=bool(spec.document))
         self._remark: str | None = None
 
     def __enter__(self) -> Self:
@@ -102,16 +102,15 @@ class Resolver:
             chosen = {"extras": spec.extras, "groups": spec.groups}
             return pylock.select(data, lambda path: folder / path, spec.interpreter, **chosen)
         exported, self._remark = projects.export_lock(spec, self.installer)
-        return self._selected(self._as_synced(exported), folder)
+        return self._selected(exported, folder)
 
     def _of_project(self, pins: Sequence[str]) -> list[Package]:
         def export(variables: dict[str, str]) -> _Lock:
             arguments = (self.spec, self.installer, self._overlay, pins, variables)
-            exported, folder = projects.export_project(*arguments)
-            return self._as_synced(exported), folder
+            return projects.export_project(*arguments)
 
         try:
-            return self._selected(*self._with_stand_ins(export))
+            return self._selected(*self._sdists.resolve(export))
         except UnresolvableError:
             # uv locks for every Python and machine at once, which a user of pip has no need of.
             if self.installer.is_uv or (self.installer.folder / "uv.lock").exists():
@@ -143,10 +142,15 @@ class Resolver:
 
     def _of_lines(self, lines: list[Line]) -> list[Package]:
         installer = self.installer
+        if installer.is_uv and installer.uv_settings["no-emit-package"]:
+            raise ConfigError("uv's no-emit-package hides packages that it would install")
         if installer.is_uv:
             return self._ask_uv(lines)
         if not self.spec.interpreter.is_current or installer.settings.is_on("offline"):
             self._remark = "pip resolves only online and for itself, so this is uv's answer"
+            if installer.settings.is_on("prefer-binary"):
+                with suppress(UnresolvableError):
+                    return self._ask_uv(lines, "--only-binary=:all:")
             return self._ask_uv(lines)
         pinned = {line.name for line in lines if line.is_pin}
         if all(line.is_pin or (line.option and line.option[0] != "requirement") for line in lines):
@@ -158,7 +162,8 @@ class Resolver:
                 ):
                     return packages
             except UnresolvableError:
-                if self.is_fixed:  # pip would download every file before it said so.
+                # pip might download every file before it said so.
+                if self.is_fixed or installer.settings["constraint"]:
                     raise
             except FetchError:
                 pass
@@ -179,7 +184,7 @@ class Resolver:
         pins = self.installer.scratch / "pins.txt"
         report = self.installer.pip(
             self._action,
-            *("install", "--dry-run", "--ignore-installed", "--quiet", "--report=-"),
+            *("install", "--dry-run", "--ignore-installed", "--progress-bar=off", "--report=-"),
             *("--no-build-isolation", "--use-feature=fast-deps", *self._groups),
             f"--src={self.installer.scratch / 'src'}",
             text="\n".join([*(line.text for line in lines), f"-c {pins.as_uri()}"]),
@@ -217,7 +222,7 @@ class Resolver:
             )
             return tomllib.loads(output), installer.folder
 
-        return self._selected(*self._with_stand_ins(compile_))
+        return self._selected(*self._sdists.resolve(compile_))
 
     def _for_uv(self, line: Line) -> str:
         """Return a line's text. A local tree is named in the overlay, where it needs no build."""
@@ -228,58 +233,6 @@ class Resolver:
             self._overlay.make_static([path])
             path = self._overlay.view(path)
         return line.text.replace(line.place, path.as_uri(), 1)
-
-    def _with_stand_ins(self, resolve: Callable[[dict[str, str]], _Lock]) -> _Lock:
-        """Resolve, and tell uv the metadata of each sdist that it would have to build for it.
-
-        uv has unpacked such an sdist by then, so it is given an empty cache in which to find it.
-        """
-        import tomlkit
-
-        cache, config = self.installer.scratch / "cache", self.installer.scratch / "uv" / "uv.toml"
-        while True:
-            try:
-                return resolve(self._config_variables(config) if config.exists() else {})
-            except NeedsBuildError as error:
-                found = [
-                    e for e in stand_ins.dependency_metadata(cache) if e not in self._stand_ins
-                ]
-                if config.exists() and not found:
-                    message = (
-                        f"{error}\nonly a build would tell what it needs, and an audit runs none"
-                    )
-                    raise FetchError(
-                        message, "install it, and run: tvmbuild audit --env .venv"
-                    ) from None
-                self._stand_ins += [e for i, e in enumerate(found) if e not in found[:i]]
-                config.parent.mkdir(exist_ok=True)
-                entries = {"dependency-metadata": self._stand_ins} if self._stand_ins else {}
-                config.write_text(tomlkit.dumps(self._replaced_config() | entries), "utf-8")
-
-    def _config_variables(self, config: Path) -> dict[str, str]:
-        """Return the variables that have uv read a further file, as that of the whole system."""
-        is_alone = "UV_NO_CONFIG" in os.environ or "UV_CONFIG_FILE" in os.environ
-        is_alone |= not (self.installer.is_uv or self.spec.document)
-        named = {"UV_CONFIG_FILE": str(config), "UV_NO_CONFIG": "0"} if is_alone else {}
-        scratch = self.installer.scratch
-        return named | {
-            "XDG_CONFIG_DIRS": str(scratch),
-            "UV_CACHE_DIR": str(scratch / "cache"),
-            "UV_NO_CACHE": "0",
-        }
-
-    def _replaced_config(self) -> dict[str, Any]:
-        """Return the settings in the file whose place that further file takes."""
-        return documents.read_toml(path) if (path := system_file()) and self.installer.is_uv else {}
-
-    def _as_synced(self, exported: str) -> dict[str, Any]:
-        """Return an exported lock without the wheels that `uv sync` is told not to use."""
-        data, uv = tomllib.loads(exported), self.installer.uv_settings
-        built = set(map(canonicalize_name, uv["no-binary-package"]))
-        for package in data.setdefault("packages", []):
-            if "sdist" in package and (uv.is_on("no-binary") or package["name"] in built):
-                package.pop("wheels", None)
-        return data
 
     def _selected(self, data: dict[str, Any], folder: Path) -> list[Package]:
         def locate(path: str) -> Path:

@@ -123,7 +123,8 @@ def parse(
             "write == for an exact version" if re.match(r"[\w.-]+\s*=\s*\d", text) else None,
         ) from None
     if is_editable:
-        text = f'-e "{text}"' if " " in text else f"-e {text}"
+        url = as_url(place)  # The installers differ in how a path with a space is quoted.
+        text, place = f"-e {text.replace(place, url, 1)}", url
     written = " ".join([text, *(f"--hash={digest}" for digest in hashes)])
     return Line(written, location, None, requirement, place, hashes)
 

@@ -28,8 +28,9 @@ MAX_FILES = 50_000
 
 _PLAIN = documents.read_toml(Path(__file__).with_name("plain_builds.toml"))
 _STARTS_OR_LOADS = re.compile(
-    r"system|popen|startfile|fork\w*|(posix_)?spawn\w*|exec[lv]\w*|__import__|eval|modules"
-    r"|Extension|ext_modules|\w*_extensions|cffi_modules|libraries|fetch_build_eggs|distclass"
+    r"system|popen|startfile|fork\w*|(posix_)?spawn\w*|exec[lv]\w*|__\w*(import|builtins)__"
+    r"|eval|getattr|modules|Extension|ext_modules|\w*_extensions|cffi_modules|libraries"
+    r"|fetch_build_eggs|distclass"
 )
 _MODULE_ENDINGS = (".py", "/__init__.py")
 _RELEASE_COMMANDS = {"publish", "upload", "tag", "test", "release"}

@@ -1,0 +1,176 @@
+"""The kinds of file that `-r` takes or refuses, and what it fetches for them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests import gate
+from tests.dists.source.archives import make_sdist, make_tree
+from tests.wheels import make_wheel
+
+run = gate.run
+MINE = '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
+SETUP = "from setuptools import setup\nsetup(name='{}', install_requires=['base'])"
+
+
+@pytest.fixture
+def server(index_server, tmp_path, monkeypatch):
+    """Both installers are set to use the index, and uv decides."""
+    for name, version in (("base", "1"), ("tool", "1"), ("tool", "2")):
+        wheel = make_wheel(tmp_path / "made", name=name, version=version, tag="py3-none-any")
+        index_server.publish(name, wheel)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index_server.url)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "users-uv-cache"))
+    return index_server
+
+
+@pytest.fixture(params=["pip", "uv"])
+def installer(request, monkeypatch):
+    monkeypatch.setenv("TVMBUILD_INSTALLER", request.param)
+    return request.param
+
+
+def uv(*arguments):
+    subprocess.run([find_uv_bin(), "-q", *arguments, "--python", sys.executable], check=True)
+
+
+def audit(run, files, *options):
+    """Write the files, audit the first, and return the status with the report or the error."""
+    make_tree(Path(), files)
+    status, out, err = run("-r", next(iter(files)), *options, "--format", "json")
+    return status, json.loads(out) if out else err
+
+
+def releases(report):
+    assert isinstance(report, dict), report
+    return {"-".join(artifact["name"].split("-")[:2]) for artifact in report["artifacts"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("environment.yml", "name: x\ndependencies:\n  - numpy\n", "conda env create"),
+        ("pixi.lock", "version: 6\nenvironments:\n  default: {}\npackages: []\n", "pixi install"),
+        ("Pipfile.lock", '{\n "_meta": {}, "default": {}}', "pipenv requirements"),
+        ("poetry.lock", '[[package]]\nname = "x"\n[metadata]\ncontent-hash = "0"', "poetry export"),
+        ("list.txt", "Package Version\n------- -------\npip     26.0\n", "pip freeze"),
+        ("job.py", "import torch\n", "no `# /// script` block"),
+        ("uv.lock", "", "is empty"),
+        ("requirements.lock", "\n", "is empty"),
+        ("uv.lock", 'version = 1\nrequires-python = ">=3.11"\n', "cut off"),
+        ("pylock.toml", 'lock-version = "1.0"\ncreated-by = "uv"\n', "packages"),
+        ("r.txt", "base==1 \\\n", "cut off"),
+        ("r.txt", "-e ./mistyped\n", "r.txt:1: there is no file or folder ./mistyped"),
+        ("r.txt", "-e mistyped\n", "there is no file or folder"),
+    ],
+)
+def test_a_refusal_says_what_the_file_is(server, run, name, text, said):
+    status, err = audit(run, {name: text})
+    assert (status, said in err) == (2, True), err
+
+
+def test_a_script(server, run, installer):
+    script = '\ufeff# /// script\r\n# dependencies = [\r\n#   "tool<2",\r\n# ]\r\n# ///\r\n'
+    _, report = audit(run, {"job.py": script})
+    assert (releases(report), report["artifacts"][0]["line"]) == ({"tool-1"}, 3)
+
+
+def test_a_project_gives_what_its_lock_gives(server, run):
+    text = f"{MINE}dependencies = [\"tool<2; python_version < '3.14'\", 'tool']\n"
+    text += '[dependency-groups]\ndev = ["base"]\n'
+    assert releases(audit(run, {"pyproject.toml": text})[1]) == {"base-1", "tool-1"}
+    assert [path.name for path in Path().glob("*.lock")] == []
+    uv("lock")
+    lock = Path("uv.lock").read_text()
+    for files in ({"uv.lock": lock}, {"alone/uv.lock": lock}):
+        assert releases(audit(run, files)[1]) == {"base-1", "tool-1"}
+    assert releases(audit(run, {"uv.lock": lock, ".python-version": "3.14\n"})[1]) >= {"base-1"}
+
+    status, err = audit(run, {"uv.lock": lock, "pyproject.toml": f'{MINE}dependencies = ["base"]'})
+    assert (status, "is out of date" in err, "tool" in err) == (2, True, True), err
+    assert releases(audit(run, {"pyproject.toml": Path("pyproject.toml").read_text()})[1]) == {
+        "base-1"
+    }
+    assert Path("uv.lock").read_text() == lock
+
+
+def test_a_project_for_a_python_that_is_not_here(server, run):
+    text = MINE.replace("3.11", "3.30") + "dependencies = [\"base; python_version == '3.31'\"]"
+    status, err = audit(run, {"pyproject.toml": text})
+    assert (status, "--python" in err) == (2, True), err
+    assert releases(audit(run, {"pyproject.toml": text, ".python-version": "3.31"})[1]) == {
+        "base-1"
+    }
+
+
+def test_an_sdist_passes_if_it_is_plain_or_accepted(server, run, installer, tmp_path):
+    for name, more in (("plain", {}), ("native", {"core.c": ""})):
+        files = {"setup.py": SETUP.format(name), **more}
+        server.publish(name, make_sdist(tmp_path / "made", name, files))
+    status, report = audit(run, {"r.txt": "plain"})
+    assert (status, releases(report), report["findings"]) == (0, {"plain", "base-1"}, [])
+
+    Path("r.txt").write_text("native")
+    status, out, err = run("-r", "r.txt", "--constraints", "c.txt")
+    assert (status, Path("c.txt").exists(), "passes" in err) == (1, False, False)
+    assert 'accept-unread = ["native"]' in out and "not read: native" in out.splitlines()[-1]
+    Path("tvmbuild.toml").write_text('schema = 1\naccept-unread = ["Native"]')
+    status, out, err = run("-r", "r.txt", "--constraints", "c.txt")
+    assert (status, "not read: native" in out.splitlines()[-1]) == (0, True)
+    assert "native could not be read" in err and "install passes" not in Path("c.txt").read_text()
+
+
+def test_the_projects_own_code_does_not_fail_it(server, run, installer):
+    files = {"requirements/dev.txt": "-e .", "setup.py": SETUP.format("mine"), "core.c": ""}
+    status, report = audit(run, files)
+    assert (status, releases(report)) == (0, {"mine", "base-1"})
+
+
+def test_an_install_after_the_audit_downloads_nothing(server, run, installer):
+    server.max_age = 600
+    assert audit(run, {"r.txt": "base\ntool"})[0] == 0
+    server.requests.clear()
+    uv("pip", "install", "--target", "site", "base==1", "--no-deps")
+    assert server.downloads == []
+
+
+def test_a_constraint_of_pips_settings_is_named_before_any_download(server, run, monkeypatch):
+    monkeypatch.setenv("TVMBUILD_INSTALLER", "pip")
+    monkeypatch.setenv("PIP_CONSTRAINT", "caps.txt")
+    for text in ("base==1\ntool==2", "tool>1"):
+        status, err = audit(run, {"r.txt": text, "caps.txt": "tool<2"})
+        assert (status, "caps.txt" in err, server.downloads) == (2, True, []), err
+
+
+def test_it_says_when_uv_answers_for_pip(server, run, monkeypatch):
+    monkeypatch.setenv("TVMBUILD_INSTALLER", "pip")
+    assert audit(run, {"r.txt": "tool"})[1]["resolution_note"] is None
+    _, report = audit(run, {"r.txt": "--prefer-binary\ntool"}, "--platform", "win_amd64")
+    assert "uv's answer" in report["resolution_note"]
+
+
+def test_a_package_that_uv_is_told_to_leave_out_of_its_answer(server, run):
+    files = {"r.txt": "base\ntool", "uv.toml": '[pip]\nno-emit-package = ["tool"]'}
+    status, err = audit(run, files)
+    assert (status, "no-emit-package" in err) == (2, True)
+
+
+def test_the_users_constraints_hold_in_the_search(server, run, installer):
+    _, report = audit(run, {"r.txt": "tool", "c.txt": "tool<2\n"}, "--constraints", "c.txt")
+    assert releases(report) == {"tool-1"}
+
+
+def test_paths_with_spaces_and_a_pipe(server, run, installer):
+    make_wheel(Path("my wheels"), name="local", version="1", tag="py3-none-any")
+    files = {
+        "r.txt": '-e "./my tree"\n./my wheels/local-1-py3-none-any.whl\n-c "my caps.txt"\ntool'
+    }
+    files |= {"my tree/setup.py": SETUP.format("tree"), "my caps.txt": "tool<2"}
+    assert releases(audit(run, files)[1]) == {"tree", "base-1", "local-1", "tool-1"}
+    command = [sys.executable, "-m", "tvmbuild", "audit", "-r", "/dev/stdin", "--format", "json"]
+    piped = subprocess.run(command, input=b"tool", capture_output=True, check=True)
+    assert releases(json.loads(piped.stdout)) == {"tool-2"}
