@@ -15,6 +15,7 @@ from tvmbuild.dists.requirements.pylock import Package
 from tvmbuild.dists.requirements.resolution import Install, Resolver
 from tvmbuild.dists.requirements.spec import InstallSpec, Location
 from tvmbuild.dists.source import metadata, purity, stand_ins
+from tvmbuild.redaction import redacted
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Auditor:
         for package in (package for package in install.packages if package.kind != "wheel"):
             source, requires[package.name] = _from_source(package, paths.get(package.name), spec)
             folder = local_file(package.url)
-            if folder not in [project.resolve().parent for project in spec.projects]:
+            is_named = folder in [project.resolve().parent for project in spec.projects]
+            is_member = source.is_own and spec.projects and not source.hides_requirements
+            if not (is_named or is_member):  # Like a lock, a project stands for what it needs.
                 sources.append(source)
             for line in spec.lines:
                 if line.place and as_url(line.place) == package.url:
@@ -55,10 +58,9 @@ class Auditor:
         places = {wheels.get(name, Path(name)): _origin(*why) for name, why in traced.items()}
         # A fix would otherwise name a file in the download cache.
         pins = {
-            str(wheels[package.name]): f"{package.name}=={package.version}"
+            str(wheels[package.name]): _as_target(package, spec)
             for package in files
-            if package.kind == "wheel" and not package.is_linked
-            if spec.interpreter.is_current and not spec.is_lock
+            if package.kind == "wheel"
         }
 
         def placed(artifact: Artifact) -> Artifact:
@@ -87,6 +89,13 @@ def auditor(
         yield Auditor(resolver, request, progress, on_download)
 
 
+def _as_target(package: Package, spec: InstallSpec) -> str:
+    """Return the argument that gives another command this wheel."""
+    if spec.interpreter.is_current and not (spec.is_lock or package.is_linked):
+        return f"{package.name}=={package.version}"
+    return str(local_file(package.url) or f"{package.name} @ {redacted(package.url)}")
+
+
 def _is_worth_fetching(package: Package) -> bool:
     is_small = (package.size or 0) <= purity.MAX_SIZE
     return package.kind == "wheel" or (package.kind == "sdist" and is_small)
@@ -105,7 +114,7 @@ def _from_source(
         source = FromSource(package.name, doubt and f"{form} a source archive, and {doubt}")
     elif folder and _is_own(folder, spec):
         stated = metadata.read(folder)
-        unknown = ", and only a build would tell its requirements" * (stated.requires is None)
+        unknown = ", and only a build would tell its requirements" * (not stated.is_complete)
         reason = f"it is the project under audit{unknown}"
         source = FromSource(package.name, reason, is_own=True, hides_requirements=bool(unknown))
     else:
@@ -113,7 +122,7 @@ def _from_source(
             purity.of_tree(folder) if folder and folder.is_dir() else (None, "it is gone")
         )
         source = FromSource(package.name, doubt and f"it is a source tree, and {doubt}")
-    return source, [*(stated.requires or ())] if stated else []
+    return source, [*stated.requires] if stated else []
 
 
 def _is_own(folder: Path, spec: InstallSpec) -> bool:

@@ -31,7 +31,7 @@ class StepLines:
         self._started = self._counting_since = self._reported = time.monotonic()
         self._show(description)
 
-    def advance(self, done: int, total: int) -> None:
+    def advance(self, done: int, total: int, unit: str = "") -> None:
         now = time.monotonic()
         if done < self._done:  # A nested build has ended, and the outer one counts for itself.
             self._counting_since = now
@@ -39,7 +39,7 @@ class StepLines:
         if not self._live and now - self._reported < _LOG_INTERVAL_SECONDS:
             return
         self._reported, elapsed = now, now - self._started
-        line = f"{self._description} [{done}/{total}] {duration(elapsed)}"
+        line = f"{self._description} [{done}/{total}{unit}] {duration(elapsed)}"
         if 0 < done < total and (counting := now - self._counting_since):
             line += f", about {duration(counting / done * (total - done))} left"
         self._show(line)
@@ -108,16 +108,16 @@ def duration(seconds: float) -> str:
 
 
 class Downloads:
-    """Shows each download as a step. Call it with a file's name, its bytes so far and their sum."""
+    """Shows a download as a step. Call it with what is fetched, the bytes so far and their sum."""
 
     def __init__(self, lines: StepLines) -> None:
         self._lines = lines
         self._name: str | None = None
 
     def __call__(self, name: str, done: int, total: int) -> None:
-        if name != self._name:
+        if name != self._name or not done:
             self._name = name
             size = f" ({total / 1e6:,.1f} MB)" if total else ""
             self._lines.step(f"downloading {printable(name)}{size}")
         elif total:
-            self._lines.advance(done >> 20, total >> 20)
+            self._lines.advance(done // 10**6, total // 10**6, " MB")

@@ -4,13 +4,14 @@ import shutil
 import socket
 import subprocess
 import sys
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
 from tests.wheels import make_wheel
+from tvmbuild import api
 from tvmbuild.dists.index import venvs
 from tvmbuild.dists.index.files import Index
 from tvmbuild.dists.inputs import locate
@@ -77,7 +78,7 @@ def test_both_tools_reach_a_trusted_host_through_pips_proxy(start_index, monkeyp
         assert comes_from(proxy)
         assert list(map(str, venvs.resolve(["demo"], "3.12", "linux"))) == ["demo==1.0"]
 
-        if Version(version("uv")) < Version("0.10"):  # It has no such setting.
+        if Version(metadata.version("uv")) < Version("0.10"):  # It has no such setting.
             return
         write("uv.toml", f'http-proxy = "{proxy.url}"\nindex-url = "http://{host}"')
         assert comes_from(proxy)
@@ -196,3 +197,18 @@ def test_the_user_can_name_the_installer(index_server, start_index, monkeypatch)
     monkeypatch.setenv("TVMBUILD_INSTALLER", "pip")
 
     assert comes_from(stocked(index_server, "1.0"))
+
+
+def test_a_password_from_the_keyring(index_server, tmp_path, monkeypatch):
+    as_json = """echo '{"username": "me", "password": "hunter2"}'"""
+    program = f'#!/bin/sh\ncase "$*" in *json*) {as_json};; *) echo hunter2;; esac\n'
+    write(keyring := tmp_path / "bin/keyring", program)
+    keyring.chmod(0o755)
+    monkeypatch.setenv("PATH", str(keyring.parent), prepend=":")
+    monkeypatch.setenv("PIP_KEYRING_PROVIDER", "subprocess")
+    monkeypatch.setenv("PIP_INDEX_URL", index_server.url.replace("//", "//me@"))
+    index_server.login = "me:hunter2"
+
+    assert comes_from(stocked(index_server, "1.0"))
+    write("r.txt", "demo")
+    assert api.audit(requirements="r.txt").passed

@@ -174,3 +174,35 @@ def test_paths_with_spaces_and_a_pipe(server, run, installer):
     command = [sys.executable, "-m", "tvmbuild", "audit", "-r", "/dev/stdin", "--format", "json"]
     piped = subprocess.run(command, input=b"tool", capture_output=True, check=True)
     assert releases(json.loads(piped.stdout)) == {"tool-2"}
+
+
+def test_a_member_whose_requirements_only_a_build_would_tell(server, run):
+    root = f'{MINE}dependencies = ["part"]\n[tool.uv]\nworkspace.members = ["part"]\n'
+    part = '[project]\nname = "part"\ndynamic = ["version", "dependencies"]'
+    files = {"pyproject.toml": f"{root}sources.part.workspace = true", "part/pyproject.toml": part}
+    status, report = audit(run, files)
+    assert (status, [(f["artifact"], f["severity"]) for f in report["findings"]]) == (
+        0,
+        [("part", "warning")],
+    )
+
+
+def test_settings_that_uv_cannot_read_stop_the_audit(server, run):
+    status, err = audit(
+        run, {"r.txt": "base", "pyproject.toml": "[tool.uv]\nindex-strategy = 'future'"}
+    )
+    assert (status, "future" in err) == (2, True)
+
+
+def test_pins_for_a_project_and_a_script(server, run):
+    script = '# /// script\n# dependencies = ["tool"]\n# ///\n'
+    for files in ({"job.py": script}, {"pyproject.toml": f'{MINE}dependencies = ["tool"]'}):
+        _, report = audit(run, files | {"c.txt": "tool<2\n"}, "--constraints", "c.txt")
+        assert releases(report) == {"tool-1"}
+
+
+def test_several_files_make_one_install(server, run, installer):
+    text = f'{MINE}optional-dependencies.x = ["tool"]\n[dependency-groups]\ng = ["base"]'
+    files = {"pyproject.toml": text, "r.txt": "tool<2"}
+    _, report = audit(run, files, "-r", "r.txt", "--extra", "x", "--group", "g")
+    assert releases(report) == {"base-1", "tool-1"}

@@ -145,6 +145,19 @@ def test_a_python_that_pips_settings_name(run, mark, monkeypatch):
     assert (status, "does not let pip start" in err, mark.exists()) == (2, True, False)
 
 
+def test_a_keyring_in_the_checkout(run, mark, index_server):
+    index_server.login = "me:password"
+    wheel = f"demo @ {index_server.url.replace('//', '//me@')}/demo-1-py3-none-any.whl"
+    make_tree(Path(), {"uv.toml": 'keyring-provider = "subprocess"', "r.txt": wheel})
+    assert (run("-r", "r.txt")[0], run(wheel)[0], mark.exists()) == (2, 2, False)
+
+
+def test_a_lock_that_is_a_link_is_not_written_through(run, mark):
+    Path("pyproject.toml").write_text(f'{MINE}version = "1"')
+    Path("uv.lock").symlink_to(mark)
+    assert (run("-r", "pyproject.toml")[0], mark.exists()) == (0, False)
+
+
 def test_a_target(run, mark):
     Path("uv.toml").write_text(
         'no-binary-package = ["legacy"]\noverride-dependencies = ["x @ ./tree"]'

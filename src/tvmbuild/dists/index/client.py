@@ -4,7 +4,7 @@ import os
 import ssl
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from html.parser import HTMLParser
 from pathlib import Path
@@ -65,8 +65,9 @@ class _SystemTrust(requests.adapters.HTTPAdapter):
 
 
 class Client:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self.session = settings, requests.Session()
+    def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+        """`environment` is for the keyring program."""
+        self._settings, self._environment, self.session = settings, environment, requests.Session()
         retries = int(settings.last("retries") or os.environ.get("UV_HTTP_RETRIES") or 3)
         retry = urllib3.Retry(
             retries,
@@ -149,14 +150,16 @@ class Client:
         return response
 
     def _from_keyring(self, url: str, host: str, user: str) -> tuple[str, str] | None:
-        programs = {"subprocess": ["keyring"], "import": [sys.executable, "-P", "-m", "keyring"]}
+        programs = {"subprocess": ["keyring"], "import": [sys.executable, "-PE", "-m", "keyring"]}
         program = programs.get(self._settings.last("keyring-provider") or "")
         if not program:
             return None
         for service in (without_credentials(url), host):
             query = ["get", service, user] if user else ["get", service, "--mode", "creds"]
-            done = subprocess.run([*program, *query], input="", capture_output=True, text=True)
-            if lines := done.stdout.splitlines():
+            done = subprocess.run(
+                [*program, *query], env=self._environment, input=b"", capture_output=True
+            )
+            if lines := done.stdout.decode().splitlines():
                 return user or lines[0], lines[-1]
         return None
 

@@ -48,7 +48,7 @@ class Index:
     def client(self) -> "Client":
         from tvmbuild.dists.index.client import Client
 
-        return Client(self.installer.settings)
+        return Client(self.installer.settings, self.installer.environment)
 
     def files(self, requirement: Requirement | str, python: str | None = None) -> list[IndexFile]:
         """Return a project's wheels and sdists, yanked ones included, newest first.

@@ -28,6 +28,12 @@ _UV_CHOICES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PRERELEASE", "U
 _UV_PLACES = ("UV_PYTHON", "UV_PROJECT", "UV_WORKING", "UV_MANAGED", "UV_FROZEN", "UV_LOCKED")
 _UV_INDEXES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_CONFIG_FILE")
 _DIRECT_ADDRESS = re.compile(r"""(?:@ *|\b(?:url|git) *= *["'])([\w+]+://[^\s"']+)""")
+_UV_NETWORK = (
+    *(*_UV_INDEXES, "UV_NO_CONFIG", "UV_OFFLINE", "UV_HTTP_", "UV_KEYRING_", "UV_TORCH_"),
+    *("UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_TLS_", "UV_CREDENTIALS_DIR"),
+)
+# uv only warns of settings that it cannot read, and goes on with the public index in their place.
+_UNREAD_SETTINGS = "during settings discovery"
 
 
 class UnresolvableError(FetchError):
@@ -127,11 +133,12 @@ class Installer:
         """Return uv's output, with `text` as its input. If pip is the installer, it has pip's
         network settings. Only a real `python`, which is for tvmbuild's own use, can build.
         """
-        ignored: tuple[str, ...] = (*_UV_PLACES, "VIRTUAL_ENV", "CONDA_PREFIX")
-        ignored += (*(_UV_CHOICES if self._is_own else ()), *(() if self.is_uv else _UV_INDEXES))
-        env = {k: v for k, v in self._environment.items() if not k.startswith(ignored)}
+        ignored = (*_UV_PLACES, "VIRTUAL_ENV", "CONDA_PREFIX", *(() if self.is_uv else _UV_INDEXES))
+        env = {k: v for k, v in self.environment.items() if not k.startswith(ignored)}
         # uv would run the interpreter in the project's environment to learn its version.
         env |= {"UV_PROJECT_ENVIRONMENT": str(self.scratch / "none")}
+        if self._is_own:
+            env = {k: v for k, v in env.items() if k[:3] != "UV_" or k.startswith(_UV_NETWORK)}
         if not self.may_cache:
             env |= {"UV_CACHE_DIR": str(self.scratch / "cache"), "UV_NO_CACHE": "0"}
         elif self._is_own or ("TVMBUILD_CACHE_DIR" in env and "UV_CACHE_DIR" not in env):
@@ -203,7 +210,7 @@ class Installer:
             "-Xutf8",
             str(Path(__file__).with_name("pip_guard.py")),
         ]
-        env = self._environment | {
+        env = self.environment | {
             "PIP_PYTHON": "",
             "FORCE_COLOR": "",
             "TTY_COMPATIBLE": "0",
@@ -217,7 +224,7 @@ class Installer:
         return done.stdout
 
     @cached_property
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """The variables for either tool, with no folder of the project on the search path."""
         search_path = [
             entry
@@ -247,7 +254,7 @@ def run_uv(
     env = {**env, "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
     done = _run([find_uv_bin(), "--color=never", *arguments], env, folder, text)
     said = re.sub(rf"(?m)^Using .*{NO_INTERPRETER}\n", "", done.stderr)
-    if not done.returncode:
+    if not (done.returncode or _UNREAD_SETTINGS in said):
         return done.stdout or said
     message = f"cannot {action}:\n{said.strip()}"
     if NO_INTERPRETER in said:

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from tvmbuild import storage, threads
 from tvmbuild.dists.index import downloads
+from tvmbuild.dists.index.settings import LOCATIONS
 from tvmbuild.dists.index.urls import local_file
 from tvmbuild.dists.requirements import origins
 from tvmbuild.dists.requirements.pylock import Package
@@ -55,7 +56,8 @@ def fetch(
         batches = _batches([package for package in missing if _suits_uv(package, resolver)], sizes)
         for future in as_completed([pool.submit(_unpack, batch, resolver) for batch in batches]):
             paths |= future.result()
-            advance(sum(sizes[name] for name in future.result()))
+            if size := sum(sizes[name] for name in future.result()):
+                advance(size)
     # What uv could not fetch is downloaded here, which also finds out what is wrong with it.
     for package in missing:
         if package.name not in paths:
@@ -86,7 +88,7 @@ def _at_hand(package: Package, resolver: Resolver) -> Path | None:
     if not package.sha256:
         return None
     link = downloads.place(package.filename, package.sha256)
-    if link.is_dir() and _suits_uv(package, resolver):
+    if link.is_dir() and _has_stated_hash(package, resolver):
         return link
     path = downloads.cached(package.filename, package.sha256)
     return path and _checked(path, package, resolver)
@@ -110,9 +112,13 @@ def _checked(path: Path, package: Package, resolver: Resolver) -> Path:
     return path
 
 
-def _suits_uv(package: Package, resolver: Resolver) -> bool:
+def _has_stated_hash(package: Package, resolver: Resolver) -> bool:
     stated = _stated_hashes(package, resolver)
-    is_known = package.sha256 and (not stated or f"sha256:{package.sha256}" in stated)
+    return not stated or f"sha256:{package.sha256}" in stated
+
+
+def _suits_uv(package: Package, resolver: Resolver) -> bool:
+    is_known = package.sha256 and _has_stated_hash(package, resolver)
     is_listed = package.kind == "wheel" and not package.is_linked
     can_link = sys.platform != "win32" and resolver.installer.may_cache
     return bool(is_known and is_listed and can_link)
@@ -140,7 +146,11 @@ def _unpack(batch: list[Package], resolver: Resolver) -> dict[str, Path]:
         variables = variables | {"UV_INDEX": installer.settings.with_login(batch[0].index)}
         variables["UV_INDEX_STRATEGY"] = "first-index"
     elif installer.is_uv:
-        lines += [line.text for line in resolver.lines if line.option and "index" in line.option[0]]
+        lines += [
+            line.text
+            for line in resolver.lines
+            if line.option and line.option[0] in (*LOCATIONS, "no-index")
+        ]
     with suppress(FetchError, OSError), tempfile.TemporaryDirectory() as target:
         installer.uv_pip(
             "fetch the wheels",

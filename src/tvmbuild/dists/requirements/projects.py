@@ -28,7 +28,8 @@ def check(path: Path, spec: InstallSpec) -> bool:
     has_members = "workspace" in metadata.table(data, "tool", "uv")
     if "project" not in data and (has_members or ("dependency-groups" in data and spec.groups)):
         return False
-    if stated.requires is None and not stated.is_static:
+    is_listed = "dependencies" in metadata.table(data, "project") and not spec.extras
+    if not (stated.is_complete or stated.is_static or is_listed):
         raise ConfigError(
             f"{path} does not list its dependencies under [project], and finding them out "
             "would run the project's code",
@@ -73,7 +74,7 @@ def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any]
     assert spec.document
     path, folder = spec.document, installer.folder
     is_script = path.name.endswith(".py.lock")
-    if not re.search(r"(?m)^\s*\[\[package\]\]", documents.read_text(path)) and not is_script:
+    if not re.search(r"(?m)^[ \t]*\[\[package\]\]", documents.read_text(path)) and not is_script:
         raise ConfigError(f"{path} is empty or cut off: it locks no project", "uv lock")
     if not is_script and (path.name != "uv.lock" or not (folder / "pyproject.toml").exists()):
         (alone := installer.scratch / "alone").mkdir(exist_ok=True)
@@ -140,7 +141,7 @@ def _export(
     exported = installer.uv(
         f"work out what {spec.document} installs",
         *("export", "--format=pylock.toml", "--no-header", *options),
-        *([] if any("--script" in option for option in options) else ["--no-emit-workspace"]),
+        *(["--no-emit-workspace"] if spec.is_lock and "--script" not in str(options) else []),
         *(f"--extra={name}" for name in spec.extras),
         *(f"--group={name}" for name in spec.groups),
         python=installer.python_for_uv(spec.interpreter.python),

@@ -18,7 +18,7 @@ from tvmbuild.platforms.interpreters import Interpreter
 from tvmbuild.platforms.targets import Target
 
 # Some tools give the suffix .lock to a requirements file.
-_TOML_LOCK = re.compile(r"(?m)^\s*(\[\[package\]\]|lock-version\s*=|version\s*=\s*\d+\s*$)")
+_TOML_LOCK = re.compile(r"(?m)^[ \t]*(\[\[package\]\]|lock-version\s*=|version\s*=\s*\d+\s*$)")
 
 
 def read(

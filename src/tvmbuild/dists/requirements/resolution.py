@@ -227,7 +227,7 @@ class Resolver:
     def _for_uv(self, line: Line) -> str:
         """Return a line's text. A local tree is named in the overlay, where it needs no build."""
         path = local_file(as_url(line.place)) if line.place else None
-        if not path:
+        if not path or ("://" in line.place and not path.is_dir()):
             return line.text
         if path.is_dir():
             self._overlay.make_static([path])

@@ -62,3 +62,5 @@ class InstallSpec:
     """The pyproject.toml files that were named, to which the extras and groups apply."""
     files: list[Path] = field(default_factory=list)
     """Every file that was read."""
+    included: set[tuple[str, bool]] = field(default_factory=set)
+    """The real path of each text file, and whether it was read for requirements or constraints."""

@@ -22,6 +22,7 @@ from tvmbuild.errors import ConfigError, InputError
 
 MAX_DEPTH = 50
 MAX_SIZE = 32 << 20
+MAX_LINE = 100_000
 
 _FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes", "no-require-hashes")
 _PLACE = re.compile(
@@ -58,11 +59,14 @@ def read(
         raise ConfigError(f"{path} includes itself")
     if len(parents) >= MAX_DEPTH:
         raise ConfigError(f"{path}: files include each other more than {MAX_DEPTH} deep")
-    if parents and lines is spec.lines and path in spec.files:
+    if (real, lines is spec.lines) in spec.included:
         return
+    spec.included.add((real, lines is spec.lines))
     spec.files.append(path)
     for location, line in _logical_lines(path, text):
         spelled, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
+        if len(line) > MAX_LINE or len(spelled) > MAX_LINE // 10:
+            raise ConfigError(f"{location}: the line is too long to be a requirement")
         try:
             # Backslashes are kept, for the paths in a file that was written on Windows.
             words = shlex.split("".join(rest).replace("\\", "\\\\"))
@@ -99,11 +103,12 @@ def parse(
     is_editable: bool = False,
 ) -> Line:
     """Return a requirement's line. A path that is not found is also tried in `folder`."""
+    text = text.replace("${PROJECT_ROOT}", Path.cwd().as_posix())  # as uv and PDM have it
     found = _PLACE.fullmatch(text)
     place = found[1] if found and (is_editable or _IS_PLACE.search(found[1])) else ""
     if place and not (":" in place or Path(place).exists()) and (folder / place).exists():
         text, place = text.replace(place, str(folder / place), 1), str(folder / place)
-    if place and (path := local_file(as_url(place))) and not path.exists():
+    if place and ";" not in text and (path := local_file(as_url(place))) and not path.exists():
         kind = "wheel" if place.endswith(".whl") else "file or folder"
         raise InputError(f"{location or 'a target'}: there is no {kind} {place}")
     try:

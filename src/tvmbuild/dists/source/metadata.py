@@ -7,7 +7,7 @@ import tomllib
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from email import message_from_string
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -33,11 +33,13 @@ _Lists = Mapping[str, Iterable[str]]
 class SourceMetadata:
     name: str
     version: str
-    requires: tuple[str, ...] | None
-    """As in Requires-Dist. None if only a build would tell."""
+    requires: tuple[str, ...]
+    """As in Requires-Dist."""
     extras: tuple[str, ...] = ()
     requires_python: str = ""
-    is_static: bool = field(default=False, kw_only=True)
+    is_complete: bool = True
+    """False if a build may tell of further requirements."""
+    is_static: bool = False
     """Whether pyproject.toml states all of this, so that uv needs no build to learn it."""
 
 
@@ -61,12 +63,16 @@ def read(folder: Path) -> SourceMetadata:
         lists = _of_pyproject(folder, pyproject) if project else _of_setup(folder, arguments)
         requires = _recorded(folder, arguments) if lists is None else _requires_dist(lists)
         extras = [*extras, *(extra.partition(":")[0] for extra in lists or ())]
+    is_complete = requires is not None
+    with suppress(*MALFORMED):
+        requires = requires or _requires_dist({"": project.get("dependencies", ())})
     return SourceMetadata(
         re.sub(r"[^A-Za-z0-9]+", "-", name or folder.resolve().name).strip("-") or "unnamed",
         version,
-        requires,
+        requires or (),
         tuple(filter(None, dict.fromkeys(extras))),
         first("requires-python", arguments.get("python_requires")),
+        is_complete=is_complete,
         is_static="version" in project and not dynamic,
     )
 

@@ -56,7 +56,7 @@ def of_tree(folder: Path) -> tuple[SourceMetadata, str | None]:
         doubt = next(_doubts_of_files(folder), None) or next(_doubts_of_build(folder), None)
     except (*MALFORMED, OSError):
         doubt = "its build files cannot be read"
-    if not doubt and stated.requires is None:
+    if not doubt and not stated.is_complete:
         doubt = "only a build would tell its requirements"
     return stated, doubt
 

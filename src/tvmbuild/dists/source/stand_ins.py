@@ -29,10 +29,11 @@ class Overlay:
                 view.mkdir()
                 # A folder above the project may be closed to listing.
                 for child in real.iterdir() if os.access(real, os.R_OK) else ():
-                    if child.name.endswith(("uv.lock", ".py.lock")) and child.is_file():
-                        shutil.copyfile(child, view / child.name)
-                    else:
+                    if child.suffix != ".lock":
                         (view / child.name).symlink_to(child)
+                    elif child.is_file():  # uv would write a lock through a link.
+                        with suppress(OSError):
+                            shutil.copyfile(child, view / child.name)
         return view
 
     def replace(self, file: Path, text: str) -> Path:
@@ -62,7 +63,7 @@ class Overlay:
         for folder in local_trees(folders):
             stated, original = metadata.read(folder), metadata.read_pyproject(folder)
             edited, uv = dict(original), table(original, "tool", "uv")
-            only_groups = "project" not in original and stated.requires is None
+            only_groups = "project" not in original and not stated.is_complete
             only_groups &= "workspace" in uv or "dependency-groups" in original
             if not (stated.is_static or only_groups):
                 edited["project"] = table(original, "project") | _static_project(stated)
@@ -113,14 +114,14 @@ def dependency_metadata(cache: Path) -> Iterator[dict[str, Any]]:
             yield {
                 "name": stated.name,
                 "version": stated.version,
-                "requires-dist": [*(stated.requires or ())],
+                "requires-dist": [*stated.requires],
                 "provides-extra": [*stated.extras],
             }
 
 
 def _static_project(stated: metadata.SourceMetadata) -> dict[str, Any]:
     lists: dict[str, list[str]] = {extra: [] for extra in ("", *stated.extras)}
-    for line in stated.requires or ():
+    for line in stated.requires:
         extra = next((name for name in stated.extras if f'extra == "{name}"' in line), "")
         # The list that holds the line now says which extra it is for.
         lists[extra].append(line.replace(f'extra == "{extra}"', 'os_name != ""'))

@@ -27,7 +27,7 @@ class _Backend:
         lines = ["Metadata-Version: 2.1", f"Name: {stated.name}", f"Version: {stated.version}"]
         lines += [f"Requires-Python: {stated.requires_python}"] if stated.requires_python else []
         lines += [f"Provides-Extra: {extra}" for extra in stated.extras]
-        lines += [f"Requires-Dist: {line}" for line in stated.requires or ()]
+        lines += [f"Requires-Dist: {line}" for line in stated.requires]
         name = f"{stated.name.replace('-', '_')}-{stated.version}.dist-info"
         Path(metadata_directory, name).mkdir()
         Path(metadata_directory, name, "METADATA").write_text("\n".join(lines) + "\n", "utf-8")
