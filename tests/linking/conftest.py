@@ -1,5 +1,7 @@
 import pytest
 
+from tests.worlds.fixtures import builder  # noqa: F401
+
 
 @pytest.fixture
 def library(compiler):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.repair.test_safety import OPEN
+from tests.sealing.test_safety import OPEN
 from tests.wheels import make_wheel
 from tvmbuild.cli import main
 
