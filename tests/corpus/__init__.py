@@ -1,0 +1,1 @@
+"""Pinned installs that are really run, as the oracle for the audit's verdicts."""

@@ -1,0 +1,70 @@
+"""Compare what the model says that imports load, and in which mode, with what they really did."""
+
+from typing import NamedTuple
+
+from tvmbuild.dists.distribution import installed_path
+from tvmbuild.linking.orders import Processes
+
+
+class Disagreement(NamedTuple):
+    step: str
+    """The first step that shows it."""
+    what: str
+    libraries: set[str]
+
+    def __str__(self):
+        others = f" and {len(self.libraries) - 1} more" if len(self.libraries) > 1 else ""
+        return f"after {self.step}: {min(self.libraries)}{others}: {self.what}"
+
+
+def disagreements(graph, runs):
+    """Return one for each package and each way in which the model is wrong about it.
+
+    The model must allow all that happened, and all that it is sure of must have happened.
+    """
+    found = {}
+    for run in runs:
+        for step, library, what in _wrong_in(graph, run.steps):
+            new = Disagreement(step.source, what, set())
+            found.setdefault((library.package, what), new).libraries.add(_path(library))
+    return list(found.values())
+
+
+def _wrong_in(graph, steps):
+    """Play the packages that each step has really imported, and yield what the model gets wrong."""
+    libraries = [node for package in graph.packages for node in package.libraries]
+    at_worst = Processes(graph).after((), at_worst=True).fork()
+    for step in steps:
+        imported = [package for package in graph.packages if package.modules & step.modules]
+        for package in imported:
+            at_worst.import_package(package)
+            for call in graph.dlopen_calls(package):
+                if what := _did_not_happen(call, step):
+                    yield step, call.library, what
+        # By path, since two packages can install one file.
+        unforeseen = step.loaded - set(map(_path, at_worst.arrivals))
+        unforeseen_global = step.made_global - set(map(_path, at_worst.global_scope))
+        for library in libraries:
+            if _path(library) in unforeseen_global:
+                yield step, library, "global, which the model rules out"
+            elif _path(library) in unforeseen:
+                yield step, library, "loaded, which the model rules out"
+
+
+def _did_not_happen(call, step):
+    """Return what is wrong with a load that the model is sure of, or None if nothing is."""
+    load, library = call.load, _path(call.library)
+    if load is None or not load.certain or call.doubt:
+        return None
+    if not (call.when == "startup" or (call.when == "import" and load.module in step.modules)):
+        return None
+    if library not in step.loaded:
+        mode = "globally" if call.mode.is_global else "locally"
+        return f"not loaded, though the model loads it {mode} at {load}"
+    if call.mode.is_global and library not in step.made_global:
+        return f"local, though the model makes it global at {load}"
+    return None
+
+
+def _path(node):
+    return installed_path(node.member)

@@ -1,0 +1,101 @@
+"""Hold the audit of one install against what the install really does."""
+
+import re
+from dataclasses import dataclass
+
+from tests.auditing import audit
+from tests.corpus import loads
+from tests.corpus.cases import Case, Failure
+from tests.corpus.environments import environment_of
+from tvmbuild.audit.findings import Severity
+from tvmbuild.report.json import document
+
+NATIVE_DISTRIBUTIONS_PER_WARNING = 25
+
+_BADLY_WRITTEN = re.compile(r"^(SyntaxError|NameError|ModuleNotFoundError)\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An error or a warning, and whether a run bears it out."""
+
+    finding: dict
+    is_true: bool | None
+    """None if it has no `reproduce`, and names the cause of no known failure."""
+
+    @property
+    def severity(self):
+        return self.finding["severity"]
+
+    def __str__(self):
+        truth = {True: "true", False: "false", None: "untried"}[self.is_true]
+        return "{} {severity} {rule} in {artifact}: {message}".format(truth, **self.finding)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    case: Case
+    native: list[str]
+    """The names of the distributions that hold a binary."""
+    surprises: list[str]
+    """The statements of the header that did not do as it says."""
+    claims: list[Claim]
+    failures: dict[Failure, str | None]
+    """Each failure that this machine has, with the worst severity at which its cause is named."""
+    disagreements: list[loads.Disagreement]
+
+    def claims_of(self, severity):
+        return [claim for claim in self.claims if claim.severity == severity]
+
+    @property
+    def foretold(self):
+        return {key: found for key, found in self.failures.items() if key.foretold == "yes"}
+
+
+def verdict_on(case):
+    """Return the verdict. Raises Unavailable if the case cannot be installed here."""
+    environment = environment_of(case)
+    failures = [failure for failure in case.failures if failure.applies_here]
+    runs, surprises = [], []
+    if case.works:
+        runs.append(run := environment.run(case.works))
+        if run.status:
+            surprises.append(f"`{case.works}` fails:\n{run.output}")
+    for failure in failures:
+        runs.append(run := environment.run(failure.fails))
+        if not run.status or failure.symptom not in run.output:
+            surprises.append(f"`{failure.fails}` shows no {failure.symptom}:\n{run.output}")
+
+    result = audit(environment=environment.folder, with_model=True)
+    graph = result.whole_model().graph
+    findings = document(result, fail_on=Severity.ERROR, verbose=True)["findings"]
+    return Verdict(
+        case,
+        [artifact.package for artifact in result.artifacts if artifact.binaries],
+        surprises,
+        [
+            Claim(finding, _is_true(finding, failures, environment))
+            for finding in findings
+            if finding["severity"] != "note"
+        ],
+        {failure: _worst_severity(failure, findings) for failure in failures},
+        loads.disagreements(graph, runs),
+    )
+
+
+def _is_true(finding, failures, environment):
+    if statement := finding.get("reproduce"):
+        run = environment.run(statement)
+        return bool(run.status) and not run.timed_out and not _BADLY_WRITTEN.search(run.output)
+    return True if any(_names_cause(finding, failure) for failure in failures) else None
+
+
+def _worst_severity(failure, findings):
+    found = (finding["severity"] for finding in findings if _names_cause(finding, failure))
+    return max(found, key=lambda severity: Severity(severity).rank, default=None)
+
+
+def _names_cause(finding, failure):
+    parts = [finding[key] or "" for key in ("artifact", "member", "message", "detail")]
+    text = " ".join([*parts, *finding["related"], *finding["examples"]]).lower()
+    return all(word in text for word in failure.names.lower().split())
