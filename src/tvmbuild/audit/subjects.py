@@ -105,7 +105,9 @@ class Subject:
         worst: dict[str, tuple[Node, list[Symbol]]] = {}
         for node in self.package.loadable:
             # One name under several versions is one symbol.
-            symbols = list({symbol.name: symbol for symbol in select(node.binary)}.values())
+            symbols = select(node.binary)
+            if node.binary.versions_defined:
+                symbols = list({symbol.name: symbol for symbol in symbols}.values())
             if len(symbols) > (len(worst[node.member][1]) if node.member in worst else 0):
                 worst[node.member] = node, symbols
         yield from worst.values()

@@ -6,7 +6,7 @@ as the linker packed them, and are found as the loader finds them: through the G
 
 import re
 from array import array
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from functools import cached_property, lru_cache
 from itertools import chain, compress, count, repeat
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -32,7 +32,7 @@ BY_ADDRESS, BY_CALL = 1, 2
 _TYPES: dict[int, SymbolType] = {1: "data", 2: "function", 5: "data", 6: "tls", 10: "function"}
 _USES: tuple[Uses, ...] = ("address", "address", "call", "both")
 _VERSYM_HIDDEN = 0x8000
-_NO_VERSION = (None, None)
+_Kind = tuple[Binding, Visibility, SymbolType, tuple[bool, str | None, bool, str | None, Uses]]
 _AT_A_TIME = 256
 _IS_UNIQUE = bytes(BINDINGS.get(info >> 4) == "unique" for info in range(256))
 
@@ -91,41 +91,49 @@ class ElfSymbols(msgspec.Struct, dict=True):
     """`BY_ADDRESS` and `BY_CALL`, for the kinds of dynamic relocation that name each symbol."""
     versions: Versions
 
-    def symbols(self, indexes: Iterable[int]) -> list[Symbol]:
-        """Return the entries at these indexes, none of which may be a local symbol."""
-        strings, versions, found = self.strings, self.versions, []
-        for index in indexes:
-            start, info, uses = self.name_offsets[index], self.infos[index], self.uses[index]
-            number = self.version_indexes[index]
-            version, library = versions.get(number & ~_VERSYM_HIDDEN, _NO_VERSION)
-            symbol = Symbol(
-                strings[start : strings.find(0, start)].decode("utf-8", "backslashreplace"),
-                BINDINGS[info >> 4],
-                VISIBILITIES[self.others[index] & 3],
-                _TYPES.get(info & 15, "other"),
-                self.sizes[index],
-                self.addresses[index],
-                uses != 0,
-                version,
-                number < _VERSYM_HIDDEN,
-                library,
-                _USES[uses],
+    def names(self, indexes: Sequence[int]) -> list[str]:
+        strings = self.strings
+        starts = list(map(self.name_offsets.__getitem__, indexes))
+        places = map(slice, starts, map(strings.find, repeat(0), starts))
+        raw = map(strings.__getitem__, places)
+        return list(map(bytes.decode, raw, repeat("utf-8"), repeat("backslashreplace")))
+
+    def symbols(self, indexes: Sequence[int], names: Iterable[str] = ()) -> list[Symbol]:
+        """Return the entries at these indexes, none of them local. Give their `names` if known."""
+        infos, others, numbers, uses = self.infos, self.others, self.version_indexes, self.uses
+        sizes, addresses, kinds = self.sizes, self.addresses, self._kinds
+        found = []
+        for index, name in zip(indexes, names or self.names(indexes), strict=True):
+            key = infos[index], others[index], numbers[index], uses[index]
+            binding, visibility, kind, rest = kinds.get(key) or self._kind(*key)
+            found.append(
+                Symbol(name, binding, visibility, kind, sizes[index], addresses[index], *rest)
             )
-            found.append(symbol)
         return found
 
-    def containing(self, parts: Iterable[bytes]) -> Iterable[int]:
-        """Return the indexes of the symbols whose name may hold one of these parts.
-
-        A linker stores a name that ends another only once, so some of them may not hold it.
-        """
+    def containing(self, parts: Sequence[bytes]) -> Iterable[int]:
+        """Return the indexes of the symbols whose name may hold one of these parts."""
         strings, ends = self.strings, set()
         find = stringzilla.Str(strings).find  # over ten times as fast as `bytes.find`
         for part in parts:
             end = 0
             while (start := find(part, end)) >= 0 and (end := strings.find(0, start + 1)) >= 0:
                 ends.add(end)
+                if len(ends) > len(self.infos) >> 3:
+                    return range(len(self.infos))  # Looking at every name is then quicker.
+        # A linker stores a name that ends another only once, so a name is known by its end.
         return compress(count(), map(ends.__contains__, self._name_ends)) if ends else ()
+
+    def _kind(self, info: int, other: int, number: int, uses: int) -> _Kind:
+        version, library = self.versions.get(number & ~_VERSYM_HIDDEN, (None, None))
+        rest = uses != 0, version, number < _VERSYM_HIDDEN, library, _USES[uses]
+        kind = BINDINGS[info >> 4], VISIBILITIES[other & 3], _TYPES.get(info & 15, "other"), rest
+        return self._kinds.setdefault((info, other, number, uses), kind)
+
+    @cached_property
+    def _kinds(self) -> dict[tuple[int, int, int, int], _Kind]:
+        """The fields of a `Symbol` that many have in common, by the numbers that encode them."""
+        return {}
 
     @cached_property
     def _name_ends(self) -> Sequence[int]:
@@ -154,10 +162,17 @@ class HashedExports(msgspec.Struct):
         indexes = (i for i, own in enumerate(bucket, first + start) if own == whole | 1)
         return [symbol for symbol in self.at(indexes) if symbol.name == name]
 
-    def at(self, indexes: Iterable[int]) -> list[Symbol]:
-        """Return the exports among these entries of the symbol table."""
+    def at(
+        self, indexes: Iterable[int], test: Callable[[str], object] | None = None
+    ) -> list[Symbol]:
+        """Return the exports among these entries of the table, if their name passes the test."""
         first, skipped = self.first, self.skipped
-        return self.table.symbols([i for i in indexes if i >= first and i not in skipped])
+        exported = [index for index in indexes if index >= first and index not in skipped]
+        if test is None:
+            return self.table.symbols(exported)
+        names = self.table.names(exported)
+        passes = list(map(bool, map(test, names)))
+        return self.table.symbols([*compress(exported, passes)], [*compress(names, passes)])
 
 
 class Exports(msgspec.Struct, dict=True):
@@ -208,13 +223,13 @@ class Exports(msgspec.Struct, dict=True):
             names = [name for name in names if gnu_hash(name) in present] if present else ()
         return {name for name in names if self.named(name)}
 
-    def containing(self, *parts: str) -> list[Symbol]:
-        """Return the exports whose name holds any of these texts."""
-        found = list(self.listed)
+    def containing(self, *parts: str, test: Callable[[str], object] | None = None) -> list[Symbol]:
+        """Return the exports whose name holds any of these texts, and passes a stricter `test`."""
+        test = test or re.compile("|".join(map(re.escape, parts))).search
+        found = [symbol for symbol in self.listed if test(symbol.name)]
         if hashed := self.hashed:
-            found += hashed.at(hashed.table.containing(part.encode() for part in parts))
-        holds_one = re.compile("|".join(map(re.escape, parts))).search if found else bool
-        return [symbol for symbol in found if holds_one(symbol.name)]
+            found += hashed.at(hashed.table.containing([part.encode() for part in parts]), test)
+        return found
 
     def with_hashes(self, hashes: Set[int]) -> list[Symbol]:
         """Return the exports whose `gnu_hash` is one of these."""

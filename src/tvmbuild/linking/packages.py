@@ -153,6 +153,7 @@ class Node:
 
     package: Package
     native: Native
+    _strong_exports: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     @property
     def member(self) -> str:
@@ -230,6 +231,14 @@ class Node:
             if symbol.relocated or binary.format == "macho":
                 found.setdefault(symbol.name, []).append(symbol)
         return found
+
+    def strong_exports(self, part: str) -> list[str]:
+        """Return, sorted, the strong exports that hold a text, such as a namespace's name."""
+        if part not in self._strong_exports:
+            # Mangling abbreviates `std`.
+            symbols = self.exports if part == "std" else self.exports.containing(part)
+            self._strong_exports[part] = sorted(s.name for s in symbols if s.binding == "global")
+        return self._strong_exports[part]
 
     def references(self, names: Set[str]) -> dict[str, list[Symbol]]:
         """Return the symbols of these names that the loader looks up for it, by name.

@@ -103,28 +103,22 @@ class _Nearest:
 
     def __init__(self, libraries: Sequence[Node]) -> None:
         self._libraries = libraries
-        self._names = cache(_strong_exports)
 
     def __call__(self, name: str) -> tuple[Node, str] | None:
-        stem, alike = _stem(name), []
-        for library in self._libraries if stem else ():
-            names = self._names(library, stem or "")
+        if not (stem := _stem(name)):
+            return None
+        alike = []
+        for library in self._libraries:
+            names = library.strong_exports(stem)
             place = bisect_left(names, name)
             alike += [
                 (library, n) for n in names[max(place - 1, 0) : place + 1] if _stem(n) == stem
             ]
-        return max(alike, key=lambda one: _in_common(one[1], name), default=None)
+        return max(alike, key=lambda found: _in_common(found[1], name), default=None)
 
 
 def _in_common(one: str, other: str) -> int:
     return sum(takewhile(bool, map(str.__eq__, one, other)))
-
-
-def _strong_exports(library: Node, stem: str) -> list[str]:
-    """Return, sorted, the strong exports that may have this stem."""
-    # Mangling abbreviates `std`.
-    symbols = library.exports if stem == "std" else library.exports.containing(stem)
-    return sorted(symbol.name for symbol in symbols if symbol.binding == "global")
 
 
 def _stem(name: str) -> str | None:

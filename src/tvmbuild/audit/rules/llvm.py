@@ -1,7 +1,9 @@
 """`llvm-export` and `llvm-dynamic`: the two ways to put a second LLVM in a process's scope."""
 
 import posixpath
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.fixes import Fix, advice
@@ -21,20 +23,50 @@ _LINK_STATIC = "link LLVM's archives (llvm-config --link-static)"
 _OF_TVM = ("_ZN3tvm7codegen", "_ZN3tvm6Target", "TVMFuncCall")
 
 
-def exports(subject: Subject) -> Iterator[Finding]:
+class _Leak(NamedTuple):
+    """A binary's exports that are LLVM's, which can be too many to decode in every audit."""
+
+    node: int
+    """The binary's place among the package's loadable ones."""
+    names: tuple[str, ...]
+    has_strong: bool
+    has_relocated: bool
+    sealed: list[Symbol] | None
+    """All of them, if each is as repair leaves it: protected, or an inline variable."""
+    is_tvm: bool
+
+
+def _leaks(subject: Subject) -> list[_Leak]:
+    found = []
     for node, symbols in subject.exporters(exported_by):
-        few = len(symbols) <= FEW and all(symbol.binding != "global" for symbol in symbols)
+        loose = (symbol for symbol in symbols if symbol.visibility != "protected")
+        is_open = any(symbol.binding == "global" or symbol.type == "function" for symbol in loose)
+        leak = _Leak(
+            subject.package.loadable.index(node),
+            tuple(most_telling_first(symbols)),
+            has_strong=any(symbol.binding == "global" for symbol in symbols),
+            has_relocated=any(symbol.relocated for symbol in symbols),
+            sealed=None if is_open else symbols,
+            is_tvm=_is_tvm(node.binary),
+        )
+        found.append(leak)
+    return found
+
+
+def exports(subject: Subject) -> Iterator[Finding]:
+    for leak in subject.distribution.details.get("llvm", list[_Leak], lambda: _leaks(subject)):
+        node = subject.package.loadable[leak.node]
         if node.binary.format == "pe":
             severity = Severity.NOTE
             detail = HARMLESS_ON_WINDOWS
-        elif few:
+        elif len(leak.names) <= FEW and not leak.has_strong:
             severity = Severity.WARNING
             detail = (
                 f"{subject.loading(node).evidence}. These are weak copies of inline code from "
                 "LLVM's headers: few enough that a crash is unlikely, but each can still trade "
                 "places with another LLVM release's copy."
             )
-        elif user := _kept_for(subject, node, symbols):
+        elif user := _kept_for(subject, node, leak):
             severity = Severity.WARNING
             detail = (
                 f"{subject.loading(node).evidence}. It binds to its own LLVM, and leaves visible "
@@ -42,37 +74,37 @@ def exports(subject: Subject) -> Iterator[Finding]:
                 "was loaded globally before it."
             )
         else:
-            severity, detail = Severity.ERROR, _consequence(subject, node, symbols)
+            severity, detail = Severity.ERROR, _consequence(subject, node, leak)
         yield subject.finding(
             "llvm-export",
             severity,
             node.member,
-            f"{node.member} exports {counted(len(symbols), 'LLVM symbol')}",
+            f"{node.member} exports {counted(len(leak.names), 'LLVM symbol')}",
             detail=detail,
-            fix=hiding_advice(node.binary) | _recipe_hint(node.binary),
-            evidence=most_telling_first(symbols),
-            repairable=not obstacle_to_sealing(node) and not _is_sealed(subject, node, symbols),
+            fix=hiding_advice(node.binary) | _recipe_hint(leak.is_tvm),
+            evidence=leak.names,
+            repairable=not obstacle_to_sealing(node) and not _is_sealed(subject, node, leak),
         )
 
 
-def _is_sealed(subject: Subject, node: Node, symbols: list[Symbol]) -> bool:
+def _is_sealed(subject: Subject, node: Node, leak: _Leak) -> bool:
     """Return whether each is as repair leaves it: protected, or a shared inline variable."""
-    loose = [symbol for symbol in symbols if symbol.visibility != "protected"]
-    if any(symbol.binding == "global" or symbol.type == "function" for symbol in loose):
+    if leak.sealed is None:
         return False
+    loose = [symbol for symbol in leak.sealed if symbol.visibility != "protected"]
     others = importers.siblings(subject.run.graph, node)
     return any(is_llvm(symbol.name) for symbol in node.binary.imports) or all(
         any(symbol.name in other.exports for other in others) for symbol in loose
     )
 
 
-def _kept_for(subject: Subject, node: Node, symbols: list[Symbol]) -> str | None:
+def _kept_for(subject: Subject, node: Node, leak: _Leak) -> str | None:
     """Return a binary that imports from this one, if it exports only what such binaries import."""
-    if not _is_sealed(subject, node, symbols) or subject.loading(node).scope == "global":
+    if not _is_sealed(subject, node, leak) or subject.loading(node).scope == "global":
         return None
     uses = importers.imports_from(subject.run.graph, node)
     users = {use.symbol.name: use.user.member for use in uses}
-    kept = [symbol.name for symbol in symbols if symbol.visibility == "protected"]
+    kept = [symbol.name for symbol in leak.sealed or () if symbol.visibility == "protected"]
     return users[kept[0]] if kept and users.keys() >= set(kept) else None
 
 
@@ -95,7 +127,7 @@ def dynamic(subject: Subject) -> Iterator[Finding]:
                 "the same scope as the library that needs it, where another LLVM, such as "
                 "triton's, can bind to it and crash."
             ),
-            fix=advice(f"{_LINK_STATIC}, then {hiding_advice(binary)}") | _recipe_hint(binary),
+            fix=advice(f"{_LINK_STATIC}, then {hiding_advice(binary)}") | _recipe_hint(_is_tvm(binary)),
             evidence=shared,
         )
 
@@ -107,7 +139,7 @@ def _is_part_of_llvm(subject: Subject, node: Node) -> bool:
     )
 
 
-def _consequence(subject: Subject, node: Node, symbols: list[Symbol]) -> str:
+def _consequence(subject: Subject, node: Node, leak: _Leak) -> str:
     scope, how = subject.loading(node)
     if node.binary.format == "macho":
         return (
@@ -119,7 +151,7 @@ def _consequence(subject: Subject, node: Node, symbols: list[Symbol]) -> str:
             f"{how}, so a library loaded later that has its own LLVM, such as triton, will "
             "call into this one and crash."
         )
-    if node.binary.symbolic or not any(symbol.relocated for symbol in symbols):
+    if node.binary.symbolic or not leak.has_relocated:
         return f"{how}. Once anything loads it globally, a later LLVM will call into it and crash."
     return (
         f"{how}. Its own calls into LLVM go through the loader, so they will reach any LLVM "
@@ -127,7 +159,10 @@ def _consequence(subject: Subject, node: Node, symbols: list[Symbol]) -> str:
     )
 
 
-def _recipe_hint(binary: Binary) -> Fix:
-    signs = binary.exports.containing(*_OF_TVM) if binary.format == "elf" else ()
-    is_tvm = any(symbol.name.startswith(_OF_TVM) for symbol in signs)
+def _is_tvm(binary: Binary) -> bool:
+    is_of_tvm = re.compile("|".join(_OF_TVM)).match
+    return binary.format == "elf" and bool(binary.exports.containing(*_OF_TVM, test=is_of_tvm))
+
+
+def _recipe_hint(is_tvm: bool) -> Fix:
     return advice("build a sealed TVM:", "tvmbuild", "build", "tvm") if is_tvm else Fix()

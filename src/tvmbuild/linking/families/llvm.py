@@ -22,7 +22,7 @@ def is_llvm(name: str) -> bool:
 
 def exported_by(binary: Binary) -> list[Symbol]:
     """Return a binary's exports that are LLVM's."""
-    return [s for s in binary.exports.containing("llvm", "mlir", "LLVM") if is_llvm(s.name)]
+    return binary.exports.containing("llvm", "mlir", "LLVM", test=is_llvm)
 
 
 def is_shared_llvm(path: str) -> bool:
