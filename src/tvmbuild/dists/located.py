@@ -5,12 +5,14 @@ are imported only when they are called.
 """
 
 import hashlib
+import marshal
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tvmbuild import storage
 from tvmbuild.dists.disk import FilesOnDisk
@@ -113,5 +115,6 @@ class UnpackedWheel(Located):
         return FilesOnDisk(self.files)
 
 
-def digest_of(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()
+def digest_of(*values: Any) -> str:
+    """Return a hash of built-in values. Up to its version 2, marshal writes equal ones alike."""
+    return hashlib.sha256(marshal.dumps(values, 2)).hexdigest()

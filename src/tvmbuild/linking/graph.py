@@ -54,6 +54,7 @@ class LinkGraph:
         self._required: dict[Package, list[Package]] = {}
         self._unlinked: dict[Node, list[Symbol]] = {}
         self.search = cache(self._search)
+        self.references_to = cache(self._references_to)
         self.supplier = cache(self._supplier)
         self.import_steps = cache(self._import_steps)
         self._projects: dict[str, list[Package]] = defaultdict(list)
@@ -230,19 +231,11 @@ class LinkGraph:
     def has_several_machines(self) -> bool:
         return len({node.machine for package in self.packages for node in package.libraries}) > 1
 
-    @cached_property
-    def unique_users(self) -> dict[str, dict[Node, list[Symbol]]]:
-        """For each name that is STB_GNU_UNIQUE somewhere, the references of each binary to it."""
-        nodes = [node for package in self.packages for node in package.loadable]
-        names = {symbol.name for node in nodes for symbol in node.exports.unique()}
-        found: dict[str, dict[Node, list[Symbol]]] = {name: {} for name in names}
-        for name in names:
-            for node in self.definers.of(name):
-                found[name][node] = node.references({name}).get(name, [])
-        for node in nodes:
-            for name in node.imports.keys() & names:
-                found[name][node] = node.references({name}).get(name, [])
-        return found
+    def _references_to(self, name: str) -> dict[Node, list[Symbol]]:
+        """Return the symbols of this name that the loader looks up, for each binary with any."""
+        nodes = (node for package in self.packages for node in package.loadable)
+        users = (*self.definers.of(name), *(node for node in nodes if name in node.imports))
+        return {node: own for node in users if (own := node.references({name}).get(name))}
 
     @cached_property
     def in_use(self) -> frozenset[Node]:

@@ -224,7 +224,7 @@ class Process:
         definition, but is looked up all the same, and so can be the first.
         """
         if (machine, name) not in self._unique:
-            users = self._graph.unique_users.get(name, {})
+            users = self._graph.references_to(name)
             lookups = (
                 self.look_up(symbol, self.scope(user, now=False))
                 for user in filter(users.__contains__, self.arrivals)

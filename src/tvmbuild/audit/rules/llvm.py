@@ -127,7 +127,8 @@ def dynamic(subject: Subject) -> Iterator[Finding]:
                 "the same scope as the library that needs it, where another LLVM, such as "
                 "triton's, can bind to it and crash."
             ),
-            fix=advice(f"{_LINK_STATIC}, then {hiding_advice(binary)}") | _recipe_hint(_is_tvm(binary)),
+            fix=advice(f"{_LINK_STATIC}, then {hiding_advice(binary)}")
+            | _recipe_hint(_is_tvm(binary)),
             evidence=shared,
         )
 

@@ -46,7 +46,8 @@ class InstalledPackage(Located):
         ]
         if os.name != "posix" or any(stamp[3] > now - _CLOCK_TICK for stamp in stamps):
             return None
-        described = self.metadata and (str(self.metadata.version), self.metadata.requires)
+        # With no RECORD, the files that describe it are not among its own.
+        described = None if self.digests else repr(self.metadata)
         return digest_of(str(self.path), described, self.files, self.digests, stamps)
 
     def read(self, probes: Sequence[Probe] = ()) -> Distribution:

@@ -119,7 +119,9 @@ def _collisions(run: Run, strays: Iterable[CrossPackageBindings]) -> list[_Colli
     found = []
     for stray in strays:
         user = stray.user
-        if _are_one_tvm_library(run, user, stray.winner):
+        # Two RECORDs can list one installed file, which `duplicate-library` reports.
+        is_one_file = user.member == stray.winner.member and _is_installed(user, stray.winner)
+        if is_one_file or _are_one_tvm_library(run, user, stray.winner):
             continue
         judge = partial(gravest, run, stray.bindings, linked=stray.linked)
         if harm := run.memo((gravest, stray.bindings, stray.linked), judge):
@@ -134,6 +136,10 @@ def _collisions(run: Run, strays: Iterable[CrossPackageBindings]) -> list[_Colli
                 harm = harm._replace(severity=Severity.WARNING)
             found.append(_Collision(stray, harm))
     return found
+
+
+def _is_installed(*libraries: Node) -> bool:
+    return all(library.package.distribution.installed for library in libraries)
 
 
 def _are_one_tvm_library(run: Run, *pair: Node) -> bool:
