@@ -6,7 +6,7 @@ from tests.compiling import Compiler
 from tvmbuild import redaction
 from tvmbuild.cache import entries
 
-pytest_plugins = ["tests.index_server", "tests.toolchain"]
+pytest_plugins = ["tests.index_server", "tests.purity", "tests.toolchain"]
 
 
 def pytest_configure():

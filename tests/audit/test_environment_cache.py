@@ -1,5 +1,7 @@
 """A repeat audit of an environment is answered from the cache, until one of its files changes."""
 
+import builtins
+import io
 import os
 import time
 
@@ -63,3 +65,22 @@ def test_a_folder_that_a_pth_file_names_is_seen_when_it_appears(site, tmp_path):
     (tmp_path / "elsewhere/later/two/__init__.py").touch()
 
     assert audited(site)[1]
+
+
+def test_a_change_to_one_package_reads_no_other(site, compiler, tmp_path):
+    install(site.parents[2], package(tmp_path, "two", compiler.library("liby.so", "answer.c")))
+    expected, _ = audited(site)
+    (site / "two/__init__.py").touch()
+    opened = []
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((os, "open"), (builtins, "open"), (io, "open")):
+            real = getattr(owner, name)
+            patch.setattr(
+                owner, name, lambda p, *a, real=real, **k: opened.append(str(p)) or real(p, *a, **k)
+            )
+        again, _ = audited(site)
+    read = {path.removeprefix(f"{site}/") for path in opened if path.startswith(f"{site}/")}
+
+    assert again == expected
+    assert {"two/__init__.py", "two/liby.so"} <= read
+    assert not any(name.startswith("one/") for name in read)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -173,3 +174,28 @@ def test_what_is_no_environment(wheels, env, tmp_path, capsys, path, cause):
 
     assert main(["audit", "--env", str(tmp_path / path)]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_library_that_record_does_not_list_is_read(compiler, tmp_path):
+    site = install(
+        tmp_path / "env", package(tmp_path, "one", compiler.library("liba.so", "answer.c"))
+    )
+    assert audit(environment=site).exit_status() == 0
+    (site / "one/libcopied.so").write_bytes(b"\x7fELF\2\1\1")
+
+    assert [found.member for found in audit(environment=site).findings] == ["one/libcopied.so"]
+
+
+@pytest.mark.parametrize(
+    "place", ["/".join("abcdefghijklmn"), "root/.cache/pypoetry/virtualenvs/app", "usr/share/app"]
+)
+def test_an_environment_anywhere_in_a_container_is_found(compiler, tmp_path, place):
+    wheel = package(tmp_path, "one", compiler.library("liba.so", "answer.c"))
+    root = tmp_path / "image"
+    for prefix in ("usr/local", place):
+        install(root / prefix, wheel)
+    (root / place / "pyvenv.cfg").touch()
+    zipfile.ZipFile(wheel).extractall(root / "root/.cache/uv/archive-v0/unpacked")
+    found = {artifact.environment for artifact in audit(environment=root).artifacts}
+
+    assert found == {root / "usr/local", root / place}

@@ -11,6 +11,7 @@ from tests.auditing import audit
 from tests.wheels import BALLAST, make_wheel
 from tvmbuild.audit.findings import Severity
 from tvmbuild.audit.policy.settings import Ignore, Policy, Settings
+from tvmbuild.audit.results import Installation
 from tvmbuild.platforms import targets
 
 
@@ -102,3 +103,16 @@ def test_a_corrupt_result_is_ignored(facts, leaky):
 
     assert same(audit([leaky]), expected)
     assert kept.read_bytes() == whole
+
+
+def test_a_pass_does_not_outlive_a_library_of_the_machine(facts, compiler, tmp_path):
+    (tmp_path / "sdk").mkdir()
+    supplier = shutil.copy(compiler.library("libsdk.so", "supplier.c"), tmp_path / "sdk")
+    user = compiler.library("user.so", "user.c", supplier, "-rpath", tmp_path / "sdk")
+    wheel = make_wheel(tmp_path, {**BALLAST, "demo/user.so": user})
+    here = Installation(on_this_machine=True)
+    assert audit([wheel], installation=here).exit_status() == 0
+    assert len(list(facts.glob("*.result"))) == 1
+    (tmp_path / "sdk/libsdk.so").unlink()
+
+    assert audit([wheel], installation=here).exit_status() == 1

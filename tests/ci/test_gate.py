@@ -22,7 +22,7 @@ from tests.report.readers import commands, sarif_run
 from tests.wheels import make_wheel
 from tvmbuild import api
 from tvmbuild.cli import make_parser
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance_files
 
 CI = Path(__file__).parents[2] / "ci"
 SCRIPTS = sysconfig.get_path("scripts")
@@ -244,7 +244,7 @@ def test_the_action_builds_a_project_and_audits_it(project, action, tmp_path):
     done = action({"TVMBUILD_COMMAND": ""}, **inputs)
 
     assert done.returncode == 0, done.stderr
-    assert provenance.read(only_wheel(project / "dist")).tvm_ffi == "0.1.11"
+    assert provenance_files.read(only_wheel(project / "dist")).tvm_ffi == "0.1.11"
     assert "audit: passed" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
 
 

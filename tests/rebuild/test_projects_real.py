@@ -13,7 +13,7 @@ from tests.rebuild.oldest_system import run_on_oldest_system
 from tests.rebuild.stacks import tvmbuild
 from tvmbuild.dists.index import venvs
 from tvmbuild.dists.index.files import Index
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance_files
 from tvmbuild.dists.wheel.reader import read_wheel
 
 pytestmark = pytest.mark.real
@@ -36,7 +36,7 @@ def test_each_back_end(name, ffi, target, locked_toolchain, tmp_path):
     if target == "thor":
         return
     site, python = tmp_path / "site", locked_toolchain.target.python
-    wanted = [wheel, f"apache-tvm-ffi=={provenance.read(wheel).tvm_ffi}"]
+    wanted = [wheel, f"apache-tvm-ffi=={provenance_files.read(wheel).tvm_ffi}"]
     venvs.install_for(site, wanted, python, locked_toolchain.target.uv_platform, ())
     check = HERE / "projects" / name / "check.py"
     command = (locked_toolchain.python, "-P", check)
@@ -71,7 +71,7 @@ def test_a_static_llvm_is_hidden_and_the_vendored_tvm_ffi_replaced(tmp_path):
         file.write((HERE / "probe-settings.toml").read_text())
     wheel = built(source, tmp_path)
 
-    assert "LLVM" in provenance.read(wheel).contains
+    assert "LLVM" in provenance_files.read(wheel).contains
     assert "__tvm_ffi_count" in exports(wheel)
     assert [name for name in exports(wheel) if "4llvm" in name or name.startswith("LLVM")] == []
     assert "passed  probe-then-triton" in tvmbuild("verify", wheel)

@@ -15,7 +15,7 @@ from tests.auditing import audit
 from tests.wheels import MANYLINUX, make_wheel
 from tvmbuild import documents
 from tvmbuild.cli import main
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance, provenance_files
 from tvmbuild.dists.wheel.archive import Archive
 from tvmbuild.dists.wheel.reader import read_member
 
@@ -119,7 +119,7 @@ def test_the_provenance_of_the_original_is_not_claimed(run, with_llvm, tmp_path)
     run(wheel, "-w", "out")
     result = tmp_path / "out" / REPAIRED
 
-    assert provenance.read(wheel) and not provenance.read(result)
+    assert provenance_files.read(wheel) and not provenance_files.read(result)
     for name, content in claims.items():
         assert read_member(result, f"{INFO}/before-repair/{name}") == content
 

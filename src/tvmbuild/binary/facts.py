@@ -4,8 +4,7 @@ import mmap
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tvmbuild.binary.symbols import Exports
-from tvmbuild.binary.symbols import Symbol as Symbol
+from tvmbuild.binary.symbols import Exports, Symbol
 
 Image = bytes | mmap.mmap
 """A whole file's bytes. A large file is mapped, so slice what you need and never copy it all."""

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tvmbuild.binary import search
-from tvmbuild.binary.facts import Binary, Image, Symbol
+from tvmbuild.binary.facts import Binary, Image
 from tvmbuild.binary.span import MAX_SYMBOLS, MalformedError, Span, at_most
+from tvmbuild.binary.symbols import Symbol
 
 _SHT_SYMTAB, _SHT_NOBITS, _SHT_DYNSYM, _SHN_XINDEX = 2, 8, 11, 0xFFFF
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tvmbuild import documents, storage
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance_files
 from tvmbuild.errors import TvmbuildError, UsageError
 
 _OUTPUT = "dist"
@@ -69,6 +69,6 @@ def files(checkout: Path) -> Iterator[Path]:
 
 def _is_our_wheel(path: Path) -> bool:
     try:
-        return path.suffix == ".whl" and provenance.read(path) is not None
+        return path.suffix == ".whl" and provenance_files.read(path) is not None
     except TvmbuildError:
         return False

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tvmbuild import documents, storage
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance, provenance_files
 from tvmbuild.dists.wheel.archive import Archive
 from tvmbuild.errors import TvmbuildError, UsageError
 
@@ -40,7 +40,7 @@ def _has_record(file: Path) -> bool:
     records = tuple(f".dist-info/{name}" for name in (provenance.RECORD_NAME, REPAIR_RECORD_NAME))
     try:
         if file.suffix != ".whl":
-            return provenance.of_deploy_archive(file) is not None
+            return provenance_files.of_deploy_archive(file) is not None
         with Archive(file) as archive:
             return any(entry.filename.endswith(records) for entry in archive.entries)
     except TvmbuildError:

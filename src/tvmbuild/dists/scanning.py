@@ -22,7 +22,7 @@ from tvmbuild.dists.distribution import (
     spell_digest,
 )
 from tvmbuild.dists.wheel import dist_info, nested, non_binaries
-from tvmbuild.dists.wheel.archive import MAX_TEXT_SIZE
+from tvmbuild.dists.wheel.limits import MAX_TEXT_SIZE
 from tvmbuild.dists.wheel.non_binaries import LIBRARY_NAME, NonBinaries
 from tvmbuild.errors import InputError
 

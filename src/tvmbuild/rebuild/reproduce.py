@@ -12,7 +12,7 @@ import msgspec
 from tvmbuild import documents, redaction, storage
 from tvmbuild.audit.policy import settings
 from tvmbuild.dists import checkouts, unpacking
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance_files
 from tvmbuild.dists.wheel.reader import read_wheel
 from tvmbuild.errors import ConfigError, InputError, UsageError
 from tvmbuild.platforms.targets import normal
@@ -46,7 +46,7 @@ class Comparison:
 def plan_from(original: Path, catalog: Catalog, own: dict[str, Path]) -> Plan | DeployPlan:
     """Return the recorded plan. Local archives come from `catalog`, and checkouts from `own`."""
     is_archive = original.name.endswith(deploy_archive.SUFFIX)
-    record = (provenance.of_deploy_archive if is_archive else provenance.read)(original)
+    record = (provenance_files.of_deploy_archive if is_archive else provenance_files.read)(original)
     if record is None:
         raise InputError(f"{original.name} has no provenance record: tvmbuild did not build it")
     origin = f"the provenance record of {original.name}"

@@ -14,7 +14,7 @@ from tvmbuild import processes
 from tvmbuild.audit import Request, audit
 from tvmbuild.dists import unpacking
 from tvmbuild.dists.index import venvs
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance_files
 from tvmbuild.errors import InputError, UsageError
 from tvmbuild.platforms.targets import Target
 from tvmbuild.running import children
@@ -100,7 +100,7 @@ def find_archive(paths: Sequence[Path]) -> Path | None:
 
 def published_client(archive: Path | None) -> list[str]:
     """Return pins of the releases that the archive was taken from; none if it was compiled."""
-    record = archive and provenance.of_deploy_archive(archive)
+    record = archive and provenance_files.of_deploy_archive(archive)
     pins = record.build.get("client", []) if record else []
     if not (isinstance(pins, list) and all(_PIN.fullmatch(str(pin)) for pin in pins)):
         raise InputError(f"the provenance record of {archive} has a `client` that is not valid")

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from tvmbuild.dists.wheel import provenance
+from tvmbuild.dists.wheel import provenance_files
 from tvmbuild.dists.wheel.folders import wheels_in
 from tvmbuild.dists.wheel.provenance import TestCommand
 from tvmbuild.dists.wheel.reader import read_wheel
@@ -110,7 +110,7 @@ def read(path: Path) -> Wheel:
         raise InputError(
             f"{path} has no usable metadata", shlex.join(["tvmbuild", "audit", str(path)])
         )
-    record = provenance.read(path)
+    record = provenance_files.read(path)
     return Wheel(
         path.absolute(),
         distribution.metadata.name,

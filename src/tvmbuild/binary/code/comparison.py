@@ -12,7 +12,8 @@ from tvmbuild.binary.code.layout import Layout
 from tvmbuild.binary.code.relocations import Pointer
 from tvmbuild.binary.code.tracing import Tracer
 from tvmbuild.binary.code.values import Argument, Value
-from tvmbuild.binary.facts import Binary, Image, Symbol
+from tvmbuild.binary.facts import Binary, Image
+from tvmbuild.binary.symbols import Symbol
 
 MAX_PLACES = 20_000
 """How many local functions and constants behind one symbol are compared. The rest is unknown."""

@@ -11,8 +11,9 @@ from tvmbuild.binary import elf, search, sections
 from tvmbuild.binary.code import aarch64, x86_64
 from tvmbuild.binary.code.instructions import Architecture, Kind, Operation
 from tvmbuild.binary.code.relocations import Pointer, Relocations
-from tvmbuild.binary.facts import Binary, Image, Symbol
+from tvmbuild.binary.facts import Binary, Image
 from tvmbuild.binary.span import MAX_RECORDS, MAX_SYMBOLS, Span, at_most
+from tvmbuild.binary.symbols import Symbol
 from tvmbuild.binary.unwind_table import UnwindTable
 
 _ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86_64, "aarch64": aarch64}

@@ -13,7 +13,7 @@ from tvmbuild.binary.code.call_graph import CallGraph, Reach, Uses
 from tvmbuild.binary.code.layout import Layout
 from tvmbuild.binary.code.state_tracing import StateTracer, Write
 from tvmbuild.binary.code.values import Value
-from tvmbuild.binary.facts import Symbol
+from tvmbuild.binary.symbols import Symbol
 
 _ENOUGH_VARIABLES = 64
 _OBJECT_SIZE = 256

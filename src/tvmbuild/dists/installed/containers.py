@@ -6,19 +6,17 @@ from pathlib import Path
 from tvmbuild.dists.installed import site_folders
 from tvmbuild.errors import InputError
 
-MAX_DEPTH = 10
-
-_NO_ENVIRONMENTS = ("proc", "sys", "dev", "usr/share", "usr/include", "var/cache")
+_KERNEL = ("proc", "sys", "dev")
 _CACHES = {".cache", ".git", "node_modules", "__pycache__"}
+_SYSTEM_DATA = ("usr/share", "usr/include", "var/cache")
+_MARKS = ("pyvenv.cfg", "conda-meta")
 _SITES = ("site-packages", "dist-packages")
 
 
 def environments(folder: Path) -> list[Path]:
     """Return the folder if it is an environment or holds none, and else those that it holds."""
     # Where `lib` links to `usr/lib`, a root also looks like an environment.
-    is_root = (folder / "usr").is_dir() and not any(
-        (folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")
-    )
+    is_root = (folder / "usr").is_dir() and not any((folder / mark).exists() for mark in _MARKS)
     if not folder.is_dir() or (not is_root and (_sites_of(folder) or any(folder.glob("*.whl")))):
         return [folder]
     found: list[Path] = []
@@ -46,16 +44,18 @@ def _sites_under(root: Path) -> list[Path]:
             "give --env the environment's own folder",
         )
 
-    sites, skipped = [], {root / name for name in _NO_ENVIRONMENTS}
-    for place, folders, _ in os.walk(root, onerror=refuse):
+    sites, kernel = [], {root / name for name in _KERNEL}
+    # Installers keep unpacked wheels in such places, so only a real environment counts there.
+    caches = {root / name for name in _SYSTEM_DATA}
+    for place, folders, files in os.walk(root, onerror=refuse):
         here = Path(place)
+        is_cache = here in caches and not any(mark in (*folders, *files) for mark in _MARKS)
         # `pip install --target` fills a folder of any name. A checkout may hold an .egg-info.
         suffixes = (".dist-info", ".egg-info") if here.name in _SITES else (".dist-info",)
-        if any(name.endswith(suffixes) for name in folders):
+        if not is_cache and any(name.endswith(suffixes) for name in folders):
             sites.append(here)
             folders.clear()
-        elif len(here.relative_to(root).parts) >= MAX_DEPTH:
-            folders.clear()
-        unwanted = _CACHES | ({"pkgs"} if "conda-meta" in folders else set())
-        folders[:] = sorted(f for f in folders if f not in unwanted and here / f not in skipped)
+        folders[:] = sorted(name for name in folders if here / name not in kernel)
+        of_conda = {"pkgs"} if "conda-meta" in folders else set()
+        caches.update(here / name for name in folders if is_cache or name in _CACHES | of_conda)
     return sites

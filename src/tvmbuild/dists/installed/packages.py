@@ -14,6 +14,7 @@ from tvmbuild.dists.distribution import Contents, Distribution, Member, Metadata
 from tvmbuild.dists.installed import editables, site_folders
 from tvmbuild.dists.located import Located, digest_of
 from tvmbuild.dists.wheel import dist_info
+from tvmbuild.dists.wheel.non_binaries import LIBRARY_NAME
 from tvmbuild.errors import InputError
 
 _INFO = (".dist-info", ".egg-info")
@@ -27,7 +28,7 @@ class InstalledPackage(Located):
     """What an installer, a link or a copy has put on the import path."""
 
     metadata: Metadata | None
-    files: Mapping[str, str]
+    files: dict[str, str]
     digests: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -75,6 +76,7 @@ def packages(environment: Path, failed: _Failed) -> list[InstalledPackage]:
             is_hidden = package.metadata and package.metadata.name in earlier
             (shadowed if is_hidden else found).append(package)
 
+    _add_unrecorded_libraries(found, shadowed)
     owned = {name.partition("/")[0] for package in (*found, *shadowed) for name in package.files}
     for folder in folders:
         for path in sorted(folder.iterdir()):
@@ -89,6 +91,30 @@ def packages(environment: Path, failed: _Failed) -> list[InstalledPackage]:
             except OSError as error:
                 failed(path, error)
     return found
+
+
+def _add_unrecorded_libraries(
+    packages: Sequence[InstalledPackage], shadowed: Sequence[InstalledPackage]
+) -> None:
+    """Give each package the libraries that were built or copied into its folders of code."""
+    recorded = {path for package in (*packages, *shadowed) for path in package.files.values()}
+    for package in packages:
+        code = (name for name in package.digests if name.endswith(".py") or ".so" in name)
+        folders = {name.rpartition("/")[0] for name in code if not name.startswith("..")}
+        for folder in sorted(folders - {""}):
+            above = f"{package.path.parent}{os.sep}{folder}/"
+            for name in _libraries_in(above):
+                if above + name not in recorded and is_file(Path(above + name)):
+                    recorded.add(above + name)
+                    package.files[f"{folder}/{name}"] = above + name
+
+
+def _libraries_in(folder: str) -> list[str]:
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 - pathlib triples the time
+    except (OSError, ValueError):
+        return []  # The files that RECORD lists there report it.
+    return sorted(name for name in names if not name.endswith(".py") and LIBRARY_NAME.search(name))
 
 
 def _as_text(files: Mapping[str, Path]) -> dict[str, str]:

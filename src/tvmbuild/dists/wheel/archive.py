@@ -10,25 +10,21 @@ from pathlib import Path
 from typing import IO, Self, cast
 
 from tvmbuild import deflate
+from tvmbuild.dists.wheel.limits import (
+    MAX_DIRECTORY_SIZE,
+    MAX_EXPANSION,
+    MAX_MEMBER_SIZE,
+    MAX_MEMBERS,
+    MAX_TEXT_SIZE,
+    CorruptMemberError,
+)
 from tvmbuild.errors import InputError
-
-MAX_MEMBERS = 250_000
-MAX_DIRECTORY_SIZE = 64 << 20
-MAX_MEMBER_SIZE = 8 << 30
-MAX_EXPANSION = 100
-"""The limit on inflated size over file size. It applies above `_SMALL_ENOUGH`."""
-MAX_TEXT_SIZE = 64 << 20
-"""The limit on a member that is held in memory: a metadata file or a Python source."""
 
 _SMALL_ENOUGH = 256 << 20
 _CHUNK = 2 << 20
 _ENCRYPTED, _PATCH, _UTF8_NAME = 0x41, 0x20, 0x800
 _LOCAL_HEADER = 30
 _DAMAGE = (deflate.error, lzma.LZMAError, OSError)
-
-
-class CorruptMemberError(InputError):
-    """One member cannot be inflated. The caller adds which."""
 
 
 class _DirectoryLimiter:

@@ -9,7 +9,8 @@ from zipfile import ZipInfo
 
 from tvmbuild.binary import Image
 from tvmbuild.dists.distribution import Contents, Member
-from tvmbuild.dists.wheel.archive import Archive, CorruptMemberError
+from tvmbuild.dists.wheel.archive import Archive
+from tvmbuild.dists.wheel.limits import CorruptMemberError
 from tvmbuild.dists.wheel.spooling import inflated
 from tvmbuild.errors import InputError
 

@@ -18,7 +18,7 @@ from packaging.utils import BuildTag, NormalizedName, canonicalize_name, parse_w
 from packaging.version import Version
 
 from tvmbuild.dists.distribution import Defect, Member, Metadata
-from tvmbuild.dists.wheel.archive import MAX_MEMBERS, CorruptMemberError
+from tvmbuild.dists.wheel.limits import MAX_MEMBERS, CorruptMemberError
 from tvmbuild.errors import InputError
 
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")

@@ -17,7 +17,8 @@ from typing import IO
 from tvmbuild import binary
 from tvmbuild.dists.distribution import Native, Unjudged, read_natives
 from tvmbuild.dists.wheel import non_binaries, spooling
-from tvmbuild.dists.wheel.archive import MAX_EXPANSION, Archive, CorruptMemberError
+from tvmbuild.dists.wheel.archive import Archive
+from tvmbuild.dists.wheel.limits import MAX_EXPANSION, CorruptMemberError
 from tvmbuild.dists.wheel.non_binaries import LIBRARY_NAME, NonBinaries
 from tvmbuild.errors import InputError
 

@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from packaging.requirements import Requirement
 
 from tvmbuild import documents
-from tvmbuild.dists import unpacking
+from tvmbuild.binary import search
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.wheel import dist_info
-from tvmbuild.dists.wheel.archive import Archive
-from tvmbuild.dists.wheel.reader import read_member
 from tvmbuild.documents import Table
 from tvmbuild.errors import ConfigError
 
@@ -57,22 +54,6 @@ def decode(content: bytes, origin: str) -> Provenance:
     return documents.decode_record(content, Provenance, origin)
 
 
-def read(wheel: Path) -> Provenance | None:
-    """Return a wheel's provenance record, or None if tvmbuild did not build the wheel."""
-    with Archive(wheel) as archive:
-        names = {entry.filename for entry in archive.entries}
-    for folder in dist_info.folders(names):
-        if (member := f"{folder}/{RECORD_NAME}") in names:
-            return decode(read_member(wheel, member), f"the provenance record of {wheel.name}")
-    return None
-
-
-def of_deploy_archive(archive: Path) -> Provenance | None:
-    """Return the record at the top of a deploy archive, or None if it has none."""
-    content = unpacking.top_level_file(archive, RECORD_NAME)
-    return None if content is None else decode(content, f"the provenance record of {archive.name}")
-
-
 @dataclass(frozen=True)
 class Claims:
     """A wheel's provenance record, with what else must be read in order to check it."""
@@ -91,12 +72,13 @@ def claims_of(wheel: Distribution) -> Claims | None:
     if folder is None:
         return None
     member, sbom = f"{folder}/{RECORD_NAME}", f"{folder}/{SBOM_NAME}"
+    texts = wheel.contents.texts({member, sbom} & wheel.members.keys())
     try:
-        record = decode(read_member(wheel.path, member), "the provenance record")
+        record = decode(texts[member], "the provenance record")
     except ConfigError as error:
         return Claims(member, error)
-    content = read_member(wheel.path, sbom) if sbom in wheel.members else None
-    return Claims(member, record, content, linked_in(wheel))
+    held = wheel.details.get("linked in", dict[str, tuple[str, ...]], lambda: linked_in(wheel))
+    return Claims(member, record, texts.get(sbom), held)
 
 
 def linked_in(wheel: Distribution) -> dict[str, tuple[str, ...]]:
@@ -111,13 +93,9 @@ def linked_in(wheel: Distribution) -> dict[str, tuple[str, ...]]:
 
 def _holding(wheel: Distribution, mark: bytes) -> list[str]:
     """Return the binaries that hold these bytes. Only a wheel with a record pays for this pass."""
-    binaries, found = {native.member for native in wheel.loadable()}, []
-    with Archive(wheel.path) as archive:
-        for entry in (entry for entry in archive.entries if entry.filename in binaries):
-            window = b""
-            for chunk in archive.chunks(entry):
-                window = window[-len(mark) :] + chunk
-                if mark in window:
-                    found.append(entry.filename)
-                    break
+    found = []
+    for member in dict.fromkeys(native.member for native in wheel.loadable()):
+        with wheel.contents.image(member) as image:
+            if search.present(image, [mark], [(0, len(image))]):
+                found.append(member)
     return found

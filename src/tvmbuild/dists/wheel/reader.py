@@ -19,8 +19,9 @@ from tvmbuild.dists.distribution import (
     spell_digest,
 )
 from tvmbuild.dists.wheel import dist_info, nested, non_binaries, spooling
-from tvmbuild.dists.wheel.archive import MAX_TEXT_SIZE, Archive, CorruptMemberError
+from tvmbuild.dists.wheel.archive import Archive
 from tvmbuild.dists.wheel.contents import ZippedContents
+from tvmbuild.dists.wheel.limits import MAX_TEXT_SIZE, CorruptMemberError
 from tvmbuild.dists.wheel.non_binaries import NonBinaries
 from tvmbuild.errors import InputError
 

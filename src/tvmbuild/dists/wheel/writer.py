@@ -12,7 +12,8 @@ from typing import IO
 from tvmbuild import storage
 from tvmbuild.dists.distribution import spell_digest
 from tvmbuild.dists.wheel import dist_info
-from tvmbuild.dists.wheel.archive import Archive, CorruptMemberError
+from tvmbuild.dists.wheel.archive import Archive
+from tvmbuild.dists.wheel.limits import CorruptMemberError
 from tvmbuild.errors import InputError, UsageError
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
