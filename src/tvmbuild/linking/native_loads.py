@@ -56,11 +56,20 @@ def _companions(opener: Node, libraries: Sequence[Node]) -> list[Node]:
 
 
 def _read(opener: Node, reader: Callable[[Binary, Image], Dlopens | None]) -> Dlopens:
+    """Return what a reader finds in a library. A wheel's copies of one file are read once."""
+    copies = (node for node in opener.package.libraries if node.size == opener.size)
+    original = next(node for node in copies if node is opener or _is_copy(node, opener))
+
     def read() -> Dlopens:
-        with opener.package.distribution.contents.image(opener.member) as image:
+        with opener.package.distribution.contents.image(original.member) as image:
             return reader(opener.binary, image) or Dlopens(())
 
-    return kept("dlopens", [opener], reader.__name__, Dlopens, read)
+    return kept("dlopens", [original], reader.__name__, Dlopens, read)
+
+
+def _is_copy(one: Node, other: Node) -> bool:
+    is_member = one.member in one.package.distribution.members
+    return is_member and one.machine == other.machine and one.digest == other.digest
 
 
 def _named(opener: Node, words: Iterable[str], libraries: Sequence[Node]) -> list[Node]:

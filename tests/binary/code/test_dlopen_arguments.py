@@ -11,7 +11,7 @@ DECLARED = "void *dlopen(const char *, int); void *handle; void step(int);\n"
 SWITCH = " ".join(f"case {number}: step({number * number}); return;" for number in range(9))
 CASES = {
     'void f(void) { handle = dlopen("liba.so", 0x102); }': ("liba.so", True),
-    'void *f(void) { return dlopen("liba.so", 2); }': ("liba.so", False),
+    "void *f(void) { return dlopen(handle, 2); }": (None, False),
     "void *f(char *path) { return dlopen(path, 0x101); }": (None, True, True),
     f'void f(int n) {{ switch (n) {{ {SWITCH} case 9: handle = dlopen("liba.so", 0x102); }} }}': (
         "liba.so",

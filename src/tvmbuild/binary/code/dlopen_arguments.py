@@ -42,7 +42,7 @@ _NAME_START, _NAME_END = re.compile(rb"[\w.+-]*\Z"), re.compile(rb"[\w.]*")
 
 class DlopenArguments(NamedTuple):
     path: str | None
-    """None where it is computed. Empty for the program itself."""
+    """None where it is computed, and for most local calls. Empty for the program itself."""
     is_global: bool | None
     """None where the mode is computed."""
     is_wrapper: bool = False
@@ -135,10 +135,12 @@ def _read_calls(layout: Layout, is_large: bool) -> tuple[set[DlopenArguments], s
     calls, nearby = set[DlopenArguments](), set[str]()
     if None in callers or not callers:
         calls.add(DlopenArguments(None, None, is_dormant=is_large))
+    local = {f for f, sites in callers.items() if f and _are_plainly_local(layout, f, sites)}
+    # In a small library, the path of a local call explains a name that would be a suspect.
+    if local and (is_large or len(local) == len(callers)):
+        calls.add(DlopenArguments(None, False))
+        callers = {function: sites for function, sites in callers.items() if function not in local}
     for function in filter(None, callers):
-        if is_large and _are_plainly_local(layout, function, callers[function]):
-            calls.add(DlopenArguments(None, False))
-            continue
         tracer = _DlopenTracer(layout, function, is_large)
         own = tracer.read()
         if any(call.is_global is not False and call.path != "" for call in own):
