@@ -14,7 +14,7 @@ class Substitution(NamedTuple):
     order: tuple[Package, Package]
     name: str
     taken: Node
-    """The library that the first import loads, and the second is given."""
+    """The library that the first package loads, and that the second package is given."""
     own: Node | None
     """The library that the second would have found by itself. None if that is the machine's."""
     users: Sequence[Node]
@@ -68,6 +68,7 @@ def _asked_for(
 def _lacking(
     process: Process, package: Package, name: str, taken: Node, own: Node | None
 ) -> Iterator[tuple[Node, Symbol]]:
+    """Yield the imports that the package's own library defines and its substitute does not."""
     for user in loaded_by(process, [package]):
         if taken not in process.link_map.search_list(user):
             continue

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from tests.binary.code.libraries import BUILDS, build
+from tvmbuild import binary
 from tvmbuild.binary import search
 from tvmbuild.binary.code import aarch64, dlopen_arguments, x86_64
 from tvmbuild.binary.code.dlopen_arguments import DlopenArguments
@@ -75,3 +76,22 @@ def test_a_call_across_the_end_of_a_block_is_found(compiler, monkeypatch, how, s
     text, expected = next(iter(CASES.items()))
 
     assert calls(compiler, how, text) == (DlopenArguments(*expected),)
+
+
+@pytest.mark.parametrize("how", ["clang-O0", "clang-aarch64-O2-hardened"])
+@pytest.mark.parametrize("limit", [0, 1 << 20])
+def test_a_damaged_opener_is_read_or_unknown(compiler, monkeypatch, how, limit):
+    monkeypatch.setattr(dlopen_arguments, "_MOST_SPECIAL_CODE", limit)
+    sound = build(compiler, how, compiler.snippet(DECLARED + next(iter(CASES)))).layout.image
+    chance, read = random.Random(0), 0
+    for _ in range(200):
+        image = bytearray(sound)
+        for _ in range(12):
+            image[chance.randrange(64, len(image))] = chance.randrange(256)
+        try:
+            (damaged,) = binary.read(bytes(image))
+        except binary.MalformedError:
+            continue
+        assert dlopen_arguments.find(damaged, bytes(image)).calls
+        read += 1
+    assert read > 30

@@ -1,5 +1,6 @@
 """What the machine code of an ELF library refers to and does, for x86-64 and aarch64.
 
-`call_graph` is the quick reading: what a function can reach. `tracing` is the slow one: which
-values reach a call or a store. Neither runs any of the code.
+`Layout.references_to` is the quickest reading: where an address is used. `call_graph` tells what a
+function can reach. `tracing` is the slowest: which values reach a call or a store. None of them
+runs any of the code.
 """

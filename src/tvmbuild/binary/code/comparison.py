@@ -67,6 +67,7 @@ class Comparison:
         if symbol.type == "tls":
             return self._one.thread_local(symbol) == self._other.thread_local(twin)
         pending = [_Place(symbol.address, twin.address, symbol.size)]
+        # By place, the one through which the search came to it.
         users: dict[_Place, _Place | None] = {pending[0]: None}
         is_alike: bool | None = True
         for place in pending:
@@ -75,12 +76,12 @@ class Comparison:
                 self._blame(place, users)
                 return False
             is_alike = is_alike and same
-            for other in behind:
-                if other not in users:
-                    users[other] = place
-                    pending.append(other)
+            for used in behind:
+                if used not in users:
+                    users[used] = place
+                    pending.append(used)
             if len(pending) > MAX_PLACES:
-                is_alike = (is_alike and _have_equal_code(self._one, self._other)) or None
+                is_alike = is_alike if _have_equal_code(self._one, self._other) else None
                 break
         self._settled |= {place: is_alike for place in pending if place not in self._settled}
         return is_alike

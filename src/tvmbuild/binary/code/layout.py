@@ -261,12 +261,14 @@ class Layout:
 
     def _bounds(self, address: int) -> range | None:
         if entry := self._unwind_table.entry_for(address):
-            return entry.function
+            first, last = entry.function[0], entry.function[-1]
+            is_sound = any(first in segment and last in segment for segment in self._executable)
+            return entry.function if is_sound else None
         if not (index := bisect_right(self._function_starts, address)):
             return None
         start = self._function_starts[index - 1]
         bounds = range(start, start + self._exported_functions.get(start, 0))
-        return bounds if address in bounds else None
+        return bounds if address in bounds and self.is_code(bounds[-1]) else None
 
     def function_at(self, address: int, limit: int = sys.maxsize) -> range:
         """Return the addresses of the function that holds `address`.

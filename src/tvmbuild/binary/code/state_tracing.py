@@ -21,6 +21,7 @@ _WRITES_THROUGH = {
 }
 _STANDARD_MUTATORS = ("_ZNSt", "_ZNSs")  # A const member function begins with _ZNK.
 _MAX_VISITS = 3
+"""Conditions are not evaluated, so more calls with the same variables show the same writes."""
 
 
 class Write(NamedTuple):
