@@ -114,6 +114,19 @@ def test_a_global_load_past_a_limit_is_not_lost(name, really_global):
     assert really_global(members(CASES[name], LOCAL)) == set()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        chain(45, "path", "ctypes.CDLL(path)") + "f0(LIB)",
+        "def spin(): pass\ndef start():\n" + BUSY + "    ctypes.CDLL(LIB)\nstart()",
+        f"from .util import load\nload(LIB)\n{FILLER}--- util.py\ndef load(p): ctypes.CDLL(p)",
+    ],
+    ids=["deep calls", "no steps left", "a large caller"],
+)
+def test_a_limit_casts_no_doubt_where_no_mode_can_be_passed(text):
+    assert [foreseen(loads) for loads in analyses(members(text, LOCAL))] == [set(), set()]
+
+
 @pytest.mark.parametrize("padding", [0, SMALL_DISTRIBUTION])
 @pytest.mark.parametrize(
     "text",

@@ -63,6 +63,8 @@ _CALLER_BYTES = {Interest.PATH: 100_000, Interest.TIME: 100_000, Interest.SCOPE:
 
 
 class Candidates:
+    """Making one runs the search, whose results are `program` and `wrappers`."""
+
     def __init__(self, layout: SiteLayout, index: SourceIndex) -> None:
         self.layout = layout
         self.program = Program(layout, set(WORDS))
@@ -77,8 +79,7 @@ class Candidates:
         self._bytes = dict(_CALLER_BYTES)
         self.mode_words = WORDS - ALWAYS_LOCAL
         """The names through which a caller can choose a mode, or the path of a global load."""
-        self.unfollowed: dict[str, str] = {}
-        """The modules that use such a name but lie past a limit, each with the name."""
+        self._left_out: list[tuple[str, str]] = []
         evaluator = Evaluator(self.program, _TRIALS)
         evaluator.importer.follows = "none"
         self._trial, self._recorder = EntryPoints(evaluator), evaluator.recorder
@@ -99,6 +100,11 @@ class Candidates:
                 if len(layout.source(key)) <= _SMALL_MODULE:
                     self.program.preparing.add(key)
                 key = key.rpartition("/")[0]
+
+    @property
+    def unfollowed(self) -> dict[str, str]:
+        """The modules that use one of `mode_words` but lie past a limit, each with the word."""
+        return dict(use for use in self._left_out if self._asked.get(use) != Interest.SCOPE)
 
     def _is_own(self, name: str) -> bool:
         return self.layout.find_top(name, "", []) is not None
@@ -207,7 +213,7 @@ class Candidates:
             if not is_last and self._admit(other, interest):
                 self._ask(other, name, interest, hops + 1)
             elif takes_mode:
-                self.unfollowed.setdefault(other, name)
+                self._left_out.append((other, name))
 
     def _admit(self, key: str, interest: Interest) -> bool:
         """Add a caller's module to those that are evaluated, and return whether there was room."""
