@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -177,3 +178,20 @@ def test_with_no_consumer_the_known_dependents_are_judged(capsys):
 
     assert len(consumers) >= 4
     assert main(["compat", releases[1]]) == 1
+
+
+def test_compat_gives_no_pin_for_sets_that_it_did_not_judge(library, tmp_path, capsys):
+    def run(*versions):
+        folder = tmp_path / "-".join(versions)
+        for name, version in product(("left", "right"), versions):
+            members = {f"{name}/lib{name}.so": library("0.1.11")}
+            make_wheel(folder, members, name=name, version=version, requires=["apache-tvm-ffi"])
+        pins = folder / "pins.txt"
+        status = main(["compat", str(folder), "--format=json", "--constraints", str(pins)])
+        return status, json.loads(capsys.readouterr().out), pins.exists()
+
+    status, document, is_written = run("1", "2")
+    assert (status, document["set_errors"], is_written) == (0, [], True)
+    status, document, is_written = run("1", "2", "3")
+    assert (status, document["recommended"], is_written) == (2, None, False)
+    assert "left, right combine into 9 sets" in document["failures"][0]["message"]

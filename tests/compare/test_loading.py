@@ -186,3 +186,10 @@ def test_windows_seeks_a_symbol_in_the_library_that_had_it(judge, so):
 
     assert judge(old, old, user, tag=tag) == ("ok", 0)
     assert judge(old, new, user, tag=tag) == ("broken", 1)
+
+
+def test_a_preload_helps_only_a_consumer_that_imports_the_release(judge, so):
+    user = {"u/libu.so": so("libu.so", CALLS_F, a := so("liba.so", F), TO_P)}
+    new = {"p/lib/liba.so": a, "p/__init__.py": opens("lib/liba.so")}
+
+    assert judge({"p/liba.so": a}, new, user)[0] == "risky"

@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         content = _PINS.updated(args.constraints, [(f"{FFI_DISTRIBUTION}{pin}", reason)])
         _files.write_bytes(args.constraints, content)
     elif args.constraints:
-        why = "a target could not be read" if found.failures else "no release suits them all"
+        why = "not everything could be judged" if found.failures else "no release suits them all"
         print(f"{args.constraints} was not written: {why}", file=sys.stderr)
     if args.format == "json":
         compat_json.write(found, measured, sys.stdout)

@@ -1,19 +1,14 @@
-"""Judge a consumer beside the old release and beside the new one."""
+"""Judge a consumer with the old release and with the new one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tvmbuild.abi.tvm_ffi import compatibility, consumers, verdicts
 from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.abi.tvm_ffi.verdicts import Reason, Verdict
-from tvmbuild.audit import Request
-from tvmbuild.audit.findings import Finding, Severity
 from tvmbuild.audit.locating import Failures
-from tvmbuild.audit.registry import SET_RULES
-from tvmbuild.compare import loading
-from tvmbuild.compare.loading import Beside
-from tvmbuild.compare.reading import audited
+from tvmbuild.compare import ffi_wheels, pairings
+from tvmbuild.compare.pairings import Pairing
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution
 
@@ -26,7 +21,7 @@ class Dependent:
     before: Verdict
     after: Verdict
     reasons: tuple[str, ...]
-    """For the verdict after, the gravest first."""
+    """The reasons for the verdict after, the gravest first."""
     admitted: bool = True
     """Whether its Requires-Dist lets an installer give it the new release."""
 
@@ -35,100 +30,64 @@ class Dependent:
         return self.after == Verdict.BROKEN != self.before
 
 
-class Runtime(NamedTuple):
-    """A wheel of tvm-ffi."""
+def judge(
+    consumer: Distribution,
+    wheels: Sequence[Distribution],
+    records: Sequence[Release],
+    failures: Failures,
+) -> Dependent:
+    """Return a consumer's verdicts with the old wheel and the new one.
 
-    wheel: Distribution
-    release: Release
-    load_errors: Sequence[Finding]
-
-
-def of_ffi(consumer: Distribution, old: Runtime, new: Runtime) -> Dependent:
-    """Judge a consumer of tvm-ffi, whose headers and Python API are known besides its exports."""
-    if (uses := consumers.of_distribution(consumer, [old.release, new.release])) is None:
+    Wheels of tvm-ffi come with their `records`, which tell of their headers and Python API too.
+    """
+    uses = consumers.of_distribution(consumer, records) if records else None
+    if records and not uses:
         return Dependent(consumer.artifact, Verdict.OK, Verdict.OK, ("it does not use tvm-ffi",))
-    sides = Beside(consumer, old.wheel), Beside(consumer, new.wheel)
-    before, after = (
-        [
-            *(Reason(Verdict.BROKEN, one.rule, one.message) for one in runtime.load_errors),
-            *loading.library_faults(*pair),
-            *verdicts.judge(uses, runtime.release).reasons,
-        ]
-        for runtime, pair in ((old, sides), (new, sides[::-1]))
-    )
-    admitted = not uses.declared.specifiers or uses.declared.admits(new.release)
-    return _dependent(consumer, before, after, admitted)
-
-
-def _dependent(
-    consumer: Distribution, before: list[Reason], after: list[Reason], admitted: bool
-) -> Dependent:
-    gravest = (
-        max((r.verdict for r in own), key=_GRAVITY, default=Verdict.OK) for own in (before, after)
-    )
-    texts = tuple(reason.text for reason in sorted(after, key=lambda r: -_GRAVITY(r.verdict)))
-    return Dependent(consumer.artifact, next(gravest), next(gravest), texts, admitted)
-
-
-def of_any(
-    consumer: Distribution, old: Distribution, new: Distribution, failures: Failures
-) -> Dependent:
-    sides = Beside(consumer, old), Beside(consumer, new)
-    before, after = ([*_reasons(*pair, failures)] for pair in (sides, sides[::-1]))
-    after += loading.hazards(*sides)
-    lines = (
-        consumer.metadata.requires_on(new.metadata.name)
-        if consumer.metadata and new.metadata
-        else ()
-    )
-    admitted = all(
-        new.metadata and line.specifier.contains(new.metadata.version, True) for line in lines
-    )
-    return _dependent(consumer, before, after, admitted)
-
-
-def _reasons(here: Beside, there: Beside, failures: Failures) -> Iterator[Reason]:
-    consumer, release = here.consumer.distribution, here.release.distribution
-    if machines.are_for_different_machines(consumer, release):
-        yield Reason(
-            Verdict.UNKNOWN, "not-analysed", f"it is not for the platform of {release.artifact}"
+    old, new = (Pairing(consumer, wheel, failures, as_set=not uses) for wheel in wheels)
+    sides = (old, new), (new, old)
+    if uses:
+        before, after = (
+            [*_load_faults(*side), *verdicts.judge(uses, record).reasons]
+            for side, record in zip(sides, records, strict=True)
         )
+        admitted = not uses.declared.specifiers or uses.declared.admits(records[1])
+    else:
+        before, after = (list(_reasons(*side)) for side in sides)
+        after += pairings.hazards(old, new)
+        admitted = _admits(consumer, wheels[1])
+    after.sort(key=lambda reason: -_GRAVITY(reason.verdict))
+    texts = tuple(reason.text for reason in after)
+    return Dependent(consumer.artifact, _gravest(before), _gravest(after), texts, admitted)
+
+
+def _gravest(reasons: list[Reason]) -> Verdict:
+    return max((reason.verdict for reason in reasons), key=_GRAVITY, default=Verdict.OK)
+
+
+def _admits(consumer: Distribution, release: Distribution) -> bool:
+    if not (consumer.metadata and release.metadata):
+        return True
+    lines = consumer.metadata.requires_on(release.metadata.name)
+    return all(line.specifier.contains(release.metadata.version, True) for line in lines)
+
+
+def _load_faults(pairing: Pairing, other: Pairing) -> Iterator[Reason]:
+    """Yield why tvm-ffi cannot be imported, or why the consumer cannot find its library."""
+    for finding in ffi_wheels.load_errors(pairing.findings):
+        yield Reason(Verdict.BROKEN, finding.rule, finding.message)
+    yield from pairings.library_faults(pairing, other)
+
+
+def _reasons(pairing: Pairing, other: Pairing) -> Iterator[Reason]:
+    consumer, release = pairing.consumer.distribution, pairing.release.distribution
+    if machines.are_for_different_machines(consumer, release):
+        text = f"it is not for the platform of {release.artifact}"
+        yield Reason(Verdict.UNKNOWN, "not-analysed", text)
         return
-    if not any(map(loading.is_linked, (here, there))):
+    if not (pairing.is_linked or other.is_linked):
         text = "none of its binaries is seen to link the release, and its Python was not compared"
         yield Reason(Verdict.UNKNOWN, "not-analysed", text)
-    found = [*loading.faults(here, there), *_ffi_conflict(consumer, release)]
-    yield from found
-    is_broken = any(reason.verdict == Verdict.BROKEN for reason in found)
-    for finding in _errors_together(consumer, release, failures):
-        if not (is_broken and finding.rule == "undefined-symbol"):
-            yield Reason(Verdict.BROKEN, finding.rule, f"{finding.rule}: {finding.message}")
-
-
-def _errors_together(
-    consumer: Distribution, release: Distribution, failures: Failures
-) -> list[Finding]:
-    """Return the errors that name both packages, or that stop a library which `consumer` needs."""
-    rules = {*SET_RULES, "undefined-symbol", "missing-library"}
-    request = Request([consumer, release], together=True, rules=rules, with_model=True)
-    result = audited(request, failures)
-    assert result.model
-    ours, theirs = (graph := result.model.graph).packages
-    loaded = (node for user in ours.libraries for node in graph.closure(user))
-    needed = {node.member for node in loaded if node.package is theirs}
-
-    def counts(finding: Finding) -> bool:
-        is_ours = finding.artifact == consumer.artifact
-        if finding.rule == "missing-library":
-            # The release's dependencies are not read, so only what it fails to declare counts.
-            return not is_ours and not needed.isdisjoint((finding.member, *finding.evidence))
-        names_both = {consumer.artifact, release.artifact} <= {finding.artifact, *finding.related}
-        return names_both and (is_ours or finding.rule != "undefined-symbol")
-
-    return [f for f in result.findings if f.severity == Severity.ERROR and counts(f)]
-
-
-def _ffi_conflict(consumer: Distribution, release: Distribution) -> Iterator[Reason]:
+    yield from pairings.faults(pairing, other)
     users = filter(None, map(consumers.of_distribution, (consumer, release)))
     rows = [compatibility.assess(user) for user in users if user.compiled]
     if len(rows) == 2 and all(row.usable for row in rows) and compatibility.conflict(rows):

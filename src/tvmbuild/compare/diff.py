@@ -16,8 +16,9 @@ from tvmbuild.audit.results import Failure
 from tvmbuild.binary import fatbin
 from tvmbuild.compare import dependents, exports, requirements
 from tvmbuild.compare.changes import Change, Direction
-from tvmbuild.compare.dependents import Dependent, Runtime
-from tvmbuild.compare.reading import audited, intact, known_dependents, load_errors
+from tvmbuild.compare.dependents import Dependent
+from tvmbuild.compare.ffi_wheels import known_dependents
+from tvmbuild.compare.reading import audited, intact
 from tvmbuild.dists import machines
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.errors import InputError, UsageError
@@ -39,7 +40,7 @@ class Diff:
     def exit_status(self) -> int:
         if self.failures:
             return 2
-        is_lost = not self.consumers_were_given and any(one.breaking for one in self.changes)
+        is_lost = not self.consumers_were_given and any(change.breaking for change in self.changes)
         return int(is_lost or any(consumer.breaks for consumer in self.consumers))
 
 
@@ -69,18 +70,16 @@ def _diff(
         )
     users = intact(reader.named(consumers), reader)
     found = [*exports.between(before, after), *requirements.between(before, after)]
-    audits = [audited(Request([wheel]), reader.failures).findings for wheel in (before, after)]
-    if is_ffi_distribution(before) and is_ffi_distribution(after):
-        runtimes = [
-            Runtime(one, from_wheels.release_of(one, compilers), load_errors(findings))
-            for one, findings in zip((before, after), audits, strict=True)
-        ]
-        found += _of_ffi(*(runtime.release for runtime in runtimes))
+    wheels = before, after
+    records = []
+    if all(map(is_ffi_distribution, wheels)):
+        records = [from_wheels.release_of(wheel, compilers) for wheel in wheels]
+        found += _of_ffi(*records)
         users = users if consumers else known_dependents(after, reader)
-        judged = [dependents.of_ffi(user, *runtimes) for user in users]
-    else:
-        judged = [dependents.of_any(user, before, after, reader.failures) for user in users]
-    found += _of_findings(*audits)
+    judged = [dependents.judge(user, wheels, records, reader.failures) for user in users]
+    found += _of_findings(
+        *(audited(Request([wheel]), reader.failures).findings for wheel in wheels)
+    )
     found.sort(key=lambda change: (not change.breaking, change.kind == "inline-export"))
     names = before.artifact, after.artifact
     return Diff(*names, tuple(found), tuple(judged), bool(consumers), tuple(reader.failures))
@@ -106,7 +105,8 @@ def _of_ffi(old: Release, new: Release) -> Iterator[Change]:
 
 def _of_findings(old: Sequence[Finding], new: Sequence[Finding]) -> Iterator[Change]:
     before, after = (
-        {f.fingerprint: f for f in one if f.severity != Severity.NOTE} for one in (old, new)
+        {f.fingerprint: f for f in findings if f.severity != Severity.NOTE}
+        for findings in (old, new)
     )
     sides: dict[Direction, str] = {"gained": "New", "lost": "Gone"}
     for direction, own, other in zip(sides, (after, before), (before, after), strict=True):

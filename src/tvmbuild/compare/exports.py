@@ -61,11 +61,11 @@ def pairs(old: Distribution, new: Distribution) -> list[tuple[Library | None, Li
             else:
                 unpaired.append(library)
         before, after = unpaired, [library for own in waiting.values() for library in own]
-    return [*found, *((one, None) for one in before), *((None, one) for one in after)]
+    return [*found, *((gone, None) for gone in before), *((None, added) for added in after)]
 
 
 def _soname(native: Native) -> str:
-    """Return what its users ask the loader for."""
+    """Return the name by which a library's users ask the loader for it."""
     return posixpath.basename(native.binary.soname or native.member)
 
 
@@ -108,7 +108,7 @@ def between(old: Distribution, new: Distribution) -> Iterator[Change]:
 
 
 def _linked_exports(library: Native, wheel: Distribution) -> set[str]:
-    """Return what the wheel's libraries that it needs export. On ELF, its users find those too."""
+    """Return the exports of the wheel's libraries that `library` needs, on ELF alone."""
     needed = [library] if library.binary.format == "elf" else []
     for native in needed:
         needed += (n for name in native.binary.needed for n in wheel.named(name) if n not in needed)
@@ -124,7 +124,7 @@ def _linked_exports(library: Native, wheel: Distribution) -> set[str]:
 
 
 def _is_interface(symbol: Symbol) -> bool:
-    """Return whether others import it. Of inline code and templates, each user has a copy."""
+    """Return whether users import a symbol. Of inline code and templates, each has a copy."""
     name = symbol.name
     if _DERIVED.match(name):
         return False
@@ -141,7 +141,7 @@ def _of_names(old: Library, new: Library, is_loose: bool) -> Iterator[Change]:
         return
     before, after = _soname(old.native), _soname(new.native)
     is_named = not is_loose or (old.native.binary.soname and new.native.binary.soname)
-    paths = {one.native.installed_path for one in (old, new)}
+    paths = {old.native.installed_path, new.native.installed_path}
     if before != after and is_named and not is_module:
         text = f"{member} is loaded as {after}, and no longer as {before}"
         yield Change("library", "changed", text, member=member, breaking=True)
@@ -221,7 +221,7 @@ def _of_library(old: Library, new: Library, anywhere: Collection[str]) -> Iterat
 
 
 def is_retyped(old: Symbol, new: Symbol) -> bool:
-    """Return whether code that was compiled for the one misuses the other. The loader binds it."""
+    """Return whether a symbol is of another kind, such as a function that is now a variable."""
     return old.type != new.type and old.type in TYPES and new.type in TYPES
 
 
@@ -239,14 +239,16 @@ def _readable(key: str) -> str:
 
 
 def _with_new_signatures(lost: dict[str, str], gained: dict[str, str]) -> dict[str, str]:
-    """Take the functions that keep their name out of both, and return them with both forms."""
+    """Return the old and new forms of the functions that keep their name, and drop those keys."""
 
     def plain(key: str) -> str:
         name = key.partition("@")[0]
         return re.sub(r"\[abi:\w+\]", "", qualified_name(name) or name)
 
+    if not lost:
+        return {}
     by_name = defaultdict(list)
-    for key in gained if lost else ():
+    for key in gained:
         by_name[plain(key)].append(key)
     pairs = {key: by_name[name] for key in lost if (name := plain(key)) in by_name}
     changed = {key: f"{lost.pop(key)} is now {gained[keys[0]]}" for key, keys in pairs.items()}

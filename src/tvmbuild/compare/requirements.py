@@ -38,8 +38,10 @@ def between(old: Distribution, new: Distribution) -> Iterator[Change]:
 
 
 def _requires(wheel: Distribution) -> dict[tuple[str, str], str]:
+    if not wheel.metadata:
+        return {}
     lines = defaultdict(list)
-    for line in wheel.metadata.requires if wheel.metadata else ():
+    for line in wheel.metadata.requires:
         line = type(line)(str(line))
         line.name = canonicalize_name(line.name)
         lines[line.name, str(line.marker)].append(str(line))
@@ -70,7 +72,7 @@ def _floors(wheel: Distribution) -> dict[str, str]:
 
 def _gpus(wheel: Distribution) -> set[str]:
     found = filter(None, (native.found(GpuCode) for native in wheel.natives))
-    return {f"for {code}" for one in found for fatbin in one.fatbins for code in fatbin}
+    return {f"for {code}" for gpu_code in found for fatbin in gpu_code.fatbins for code in fatbin}
 
 
 def _headers(wheel: Distribution) -> str:

@@ -20,7 +20,8 @@ from tvmbuild.audit.locating import Failures, packages_in
 from tvmbuild.audit.reading import Reader
 from tvmbuild.audit.registry import SET_RULES
 from tvmbuild.audit.results import Failure
-from tvmbuild.compare.reading import audited, intact, known_dependents, require_loadable
+from tvmbuild.compare.ffi_wheels import known_dependents, require_loadable
+from tvmbuild.compare.reading import audited, intact
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.installed.site_folders import is_environment
 from tvmbuild.dists.wheel.folders import wheels_in
@@ -47,7 +48,8 @@ class Survey:
     unrelated: tuple[str, ...]
     """The targets that do not use tvm-ffi."""
     set_errors: tuple[Finding, ...] | None
-    """Why the targets crash in one process on any tvm-ffi. None if there were too many sets."""
+    """Why the targets crash in one process on any tvm-ffi. None if there were too many sets,
+    which is one of the `failures`."""
     failures: tuple[Failure, ...]
     of_known_dependents: bool = False
     """The rows are not the user's, and need not suit each other."""
@@ -66,7 +68,7 @@ class Survey:
     @property
     def installed(self) -> str | None:
         """Return the tvm-ffi release of the environment among the targets, if it has one."""
-        return next((name for name, one in self.given.items() if one.installed), None)
+        return next((name for name, runtime in self.given.items() if runtime.installed), None)
 
     def broken_by(self, release: str) -> list[Compatibility]:
         return [row for row in self.assessed if row.judgements[release].verdict == Verdict.BROKEN]
@@ -100,7 +102,10 @@ def _survey(
     targets: Iterable[str | Path], compilers: from_wheels.Compilers, reader: Reader
 ) -> Survey:
     distributions, sources = _read(targets, reader)
-    are_runtimes = all(is_ffi_distribution(one) and not one.installed for one in distributions)
+    are_runtimes = all(
+        is_ffi_distribution(distribution) and not distribution.installed
+        for distribution in distributions
+    )
     is_survey = bool(distributions) and are_runtimes and not (sources or reader.failures)
     if is_survey:
         distributions += known_dependents(distributions[0], reader)
@@ -111,16 +116,18 @@ def _survey(
         with reader.failures.of(runtime.path):
             if not runtime.installed:
                 require_loadable(runtime, distributions, reader)
-            also.append(from_wheels.release_of(runtime, _none if runtime.installed else compilers))
+            also.append(
+                from_wheels.release_of(runtime, _no_compiler if runtime.installed else compilers)
+            )
             given[also[-1].name] = runtime
     rows, unrelated = [], []
-    for one in distributions:
-        with reader.failures.of(one.path):
-            if consumer := consumers.of_distribution(one, also):
-                is_wheel = not (one.loose or one.installed)
-                rows.append(Row(one.path, compatibility.assess(consumer, also), is_wheel))
-            elif not (one.installed or is_ffi_distribution(one)):
-                unrelated.append(one.artifact)
+    for distribution in distributions:
+        with reader.failures.of(distribution.path):
+            if consumer := consumers.of_distribution(distribution, also):
+                is_wheel = not (distribution.loose or distribution.installed)
+                rows.append(Row(distribution.path, compatibility.assess(consumer, also), is_wheel))
+            elif not (distribution.installed or is_ffi_distribution(distribution)):
+                unrelated.append(distribution.artifact)
     for source in sources:
         with reader.failures.of(source):
             rows += _source_rows(source, also)
@@ -134,8 +141,8 @@ def _survey(
     return Survey(tuple(rows), given, tuple(unrelated), errors, tuple(reader.failures), is_survey)
 
 
-def _none(platform: str) -> None:
-    """Give no compiler: a look at an environment should not begin with a large download."""
+def _no_compiler(platform: str) -> None:
+    """Return no compiler: a look at an environment should not begin with a large download."""
 
 
 def _read(targets: Iterable[str | Path], reader: Reader) -> tuple[list[Distribution], list[Path]]:
@@ -181,11 +188,20 @@ def _set_errors(
 ) -> tuple[Finding, ...] | None:
     """Return the errors of the audit's set rules in which a user of tvm-ffi has a part."""
     by_project = defaultdict(list)
-    for one in distributions:
-        by_project[one.metadata.name if one.metadata else str(one.path)].append(one)
+    for distribution in distributions:
+        by_project[
+            distribution.metadata.name if distribution.metadata else str(distribution.path)
+        ].append(distribution)
     if not rows or len(by_project) < 2:
         return ()
-    if math.prod(map(len, by_project.values())) > _MOST_SETS:
+    if (count := math.prod(map(len, by_project.values()))) > _MOST_SETS:
+        projects = ", ".join(name for name, wheels in by_project.items() if len(wheels) > 1)
+        message = (
+            f"the targets were not judged as one process: the wheels of {projects} combine into "
+            f"{count:,} sets, and the limit is {_MOST_SETS}"
+        )
+        remedy = "name fewer wheels of each project, such as those for one Python and platform"
+        reader.failures.append(Failure("the set", message, remedy))
         return None
     users = {row.compatibility.consumer.name: row.compatibility for row in rows}
     # Where the table says that a release breaks a wheel, another release is the cure.

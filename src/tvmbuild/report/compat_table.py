@@ -136,10 +136,9 @@ def _together(found: Survey, verbose: bool) -> Iterator[Line]:
         if found.pin:
             yield [("suits them all: ", "bold"), (FFI_DISTRIBUTION + pin, "bold green")]
         else:
-            what = "each of those that were read" if found.failures else "each by itself"
+            is_unread = found.failures and found.set_errors is not None
+            what = "each of those that were read" if is_unread else "each by itself"
             yield [(f"suits {what}: ", "bold"), (FFI_DISTRIBUTION + pin, "")]
-        if found.set_errors is None:
-            yield [("(too many combinations to judge as one process; use audit --together)", "dim")]
         for finding in found.set_errors or ():
             yield [("but in one process they fail, on every release:", "bold red")]
             yield from finding_lines(finding, verbose)
