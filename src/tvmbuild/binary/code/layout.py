@@ -5,7 +5,8 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import product
+from itertools import product, repeat
+from operator import contains
 
 from tvmbuild.binary import elf, search, sections
 from tvmbuild.binary.code import aarch64, x86_64
@@ -45,6 +46,7 @@ class Layout:
         self._executable = [
             range(s.address, s.address + s.size) for s in binary.segments if s.executable
         ]
+        self._loaded = [segment[:3] for segment in binary.segments]
         self._writable = [
             range(load.p_vaddr, load.p_vaddr + load.p_memsz)
             for load in self._elf.loads
@@ -55,12 +57,13 @@ class Layout:
         self.relocations = Relocations(self._elf, self.architecture)
         self.pointer, self.own_address = self.relocations.pointer, self.relocations.own_address
         self._functions: dict[int, range | None] = {}
+        self._plt_targets: dict[int, Pointer | None] = {}
         self._operands: dict[range, list[int]] = {}
         self._decoded: dict[int, tuple[list[Operation], int]] = {}
 
     def read(self, address: int, size: int) -> bytes:
         """Return the bytes at an address, or as many of them as the file holds."""
-        for start, offset, length, *_ in self.binary.segments:
+        for start, offset, length in self._loaded:
             if 0 <= (skip := address - start) < length:
                 return self.image[offset + skip : offset + min(skip + size, length)]
         return b""
@@ -81,11 +84,11 @@ class Layout:
 
     def is_code(self, address: int) -> bool:
         """Return whether an address lies in an executable segment."""
-        return any(address in segment for segment in self._executable)
+        return any(map(contains, self._executable, repeat(address)))
 
     def is_writable(self, address: int) -> bool:
         """Return whether code can change the byte once the loader has finished relocating."""
-        return address not in self._relro and any(address in part for part in self._writable)
+        return address not in self._relro and any(map(contains, self._writable, repeat(address)))
 
     def relocatable_size(self, address: int) -> int:
         """Return how many bytes from an address on lie in the file and can hold a relocation."""
@@ -304,5 +307,7 @@ class Layout:
 
     def plt_target(self, address: int) -> Pointer | None:
         """Return what a call to this address is passed on to, if it is an entry of the PLT."""
-        slot = self.architecture.plt_slot(self.read(address, 20), address)
-        return None if slot is None else self.pointer(slot)
+        if address not in self._plt_targets:
+            slot = self.architecture.plt_slot(self.read(address, 20), address)
+            self._plt_targets[address] = None if slot is None else self.pointer(slot)
+        return self._plt_targets[address]

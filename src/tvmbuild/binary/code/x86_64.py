@@ -6,7 +6,7 @@ passed over at the speed of C.
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 from tvmbuild.binary import search
 from tvmbuild.binary.code.instructions import Operation, Reference
@@ -160,5 +160,11 @@ def decode(code: bytes, address: int) -> tuple[list[Operation], int]:
     match = _one_instruction().match(code)
     if not match or not (last := match.lastindex):
         return [], 0
-    head, size = code[: match.start(last - 1)], match.end()
-    return Instruction(head, match[last - 1], _signed(match[last]), address + size).effect(), size
+    head, operand, size = code[: match.start(last - 1)], match[last - 1], match.end()
+    is_relative = operand[0] & 0xC7 == 5 if operand else bool(match[last])
+    return _effect(head, operand, match[last], address + size if is_relative else 0), size
+
+
+@lru_cache(maxsize=1 << 13)  # Compilers use a few thousand instructions over and over.
+def _effect(head: bytes, operand: bytes, immediate: bytes, end: int) -> list[Operation]:
+    return Instruction(head, operand, _signed(immediate), end).effect()
