@@ -47,7 +47,7 @@ def test_every_record_is_complete():
         for platform in ("linux-x86_64", "linux-aarch64", "macos-aarch64", "windows-x86_64"):
             assert "TVMFFIBacktrace" in release.exports_on(platform), release.name
         assert release.layouts["TVMFFIAny"].size == 16
-        assert release.headers["function.h"].throws and not release.is_outdated
+        assert release.headers["function.h"].throws and release.other_layouts
         assert release.c_api["kTVMFFIInt"] == "1"
         # It holds a std::ostringstream, which libc++ lays out in its own way.
         (name,) = (name for name in release.layouts if name.endswith("::ErrorBuilder"))

@@ -92,7 +92,7 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
 
 
 def make_parser(configured: Container[str] = _COMMANDS) -> argparse.ArgumentParser:
-    """Only the `configured` commands are imported and get their options."""
+    """Return the parser. Only the `configured` commands are imported and get their options."""
     parser = _Parser(
         prog="tvmbuild", description="Audit, repair and rebuild the wheels of the TVM ecosystem."
     )

@@ -53,7 +53,7 @@ def write_bytes(output: Path, content: bytes) -> None:
 
 @contextmanager
 def writing(output: Path) -> Iterator[TextIO]:
-    """The file appears whole or not at all."""
+    """Yield a stream to a file, which appears whole or not at all."""
     try:
         if _is_stream(output):
             with suppress(BrokenPipeError), output.open("a", encoding="utf-8") as stream:

@@ -38,7 +38,7 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def parse(platform: str) -> tuple[int, str] | None:
-    """The minor version of glibc and the architecture of a manylinux tag, old spellings too."""
+    """Return the minor version of glibc and the architecture of a manylinux tag, new or legacy."""
     for policy in policies("manylinux"):
         for alias in policy["aliases"]:
             platform = re.sub(f"^{alias}_", f"{policy['name']}_", platform)
@@ -70,7 +70,7 @@ def offer(minor: int, arch: str, glibcxx: str | None = None) -> Offer | None:
 
 
 def outgrown(platform: str, binaries: Iterable[Binary]) -> bool:
-    """Whether one needs a symbol version that a machine with this tag may lack."""
+    """Return whether a binary needs a symbol version that a machine with this tag may lack."""
     if not (parsed := parse(platform)) or not (offered := offer(*parsed)):
         return False
     return any(any(offered.lacks(binary)) for binary in binaries if binary.arch == parsed[1])
@@ -93,7 +93,7 @@ def is_too_new(version: str, minor: int, arch: str) -> bool:
 
 
 def oldest_for(binaries: list[Binary], arch: str) -> str | None:
-    """The tag that `auditwheel show` would give, as far as symbol versions decide it."""
+    """Return the tag that `auditwheel show` would give, as far as symbol versions decide it."""
     platforms = (f"manylinux_2_{minor}_{arch}" for minor in _policies(arch))
     return next((platform for platform in platforms if not outgrown(platform, binaries)), None)
 

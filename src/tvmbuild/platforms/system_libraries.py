@@ -48,7 +48,7 @@ def _is_system(name: str, format: str) -> bool:
 
 
 def on_platform(name: str, binary: Binary, platforms: Iterable[str]) -> bool:
-    """Whether a machine that accepts one of these platform tags has the library, or its driver."""
+    """Return whether a machine that accepts one of these tags has the library, or its driver."""
     if binary.format == "elf" and any(name in _policy_libraries(tag) for tag in platforms):
         return True
     interpreters = _known()["interpreters"]
@@ -71,7 +71,7 @@ def is_usual(name: str) -> bool:
 
 
 def supplies(project: str, name: str) -> bool | None:
-    """Whether a project supplies a library, going by their names. None if that does not tell."""
+    """Return whether a project supplies a library, or None if their names do not tell."""
     library = _SUFFIX.sub("", posixpath.basename(name).lower()).removeprefix("lib")
     for pattern, libraries in _known()["suppliers"].items():
         if fnmatchcase(project, pattern):

@@ -119,7 +119,7 @@ def normal(name: str) -> str:
 
 
 def search_order(folders: Sequence[Path]) -> tuple[Path, ...]:
-    """The user's recipes folders, then ours."""
+    """Return the user's folders of recipes, and then the built-in one."""
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"the recipes folder {folder} does not exist")
@@ -130,7 +130,7 @@ def search_order(folders: Sequence[Path]) -> tuple[Path, ...]:
 
 
 def find_file(kind: str, name: str, searched: Sequence[Path]) -> Path:
-    """A stack's or a target's file, from the first folder that has one of that name."""
+    """Return a stack's or a target's file, from the first folder that has one of that name."""
     found = {
         normal(path.stem): path
         for folder in reversed(searched)

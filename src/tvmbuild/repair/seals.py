@@ -48,7 +48,8 @@ def plan_seals(
 
 def _refuse_unsealable_errors(subject: Subject) -> None:
     """Raise RefusalError if an export error would remain in a wheel labelled as repaired."""
-    for finding, obstacle in repair_advice.unsealable_errors(subject).items():
+    if obstacles := repair_advice.unsealable_errors(subject):
+        finding, obstacle = next(iter(obstacles.items()))
         raise RefusalError(
             f"{finding.message}, and cannot be sealed: {obstacle}",
             f"rebuild it from source: {finding.fix}. For the other repairs alone, pass --skip seal",

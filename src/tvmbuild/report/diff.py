@@ -70,14 +70,20 @@ def _cut(line: str) -> str:
 
 
 def _consumers(found: Diff, verbose: bool) -> Iterator[Line]:
-    def lines(one: Dependent) -> Iterator[Line]:
-        note = "" if one.admitted else " (its Requires-Dist rules the new release out)"
-        after = (one.after, STYLES[one.after])
-        yield [(f"{one.artifact}: {one.before} before, ", ""), after, (f" after{note}", "")]
-        yield from _limited(one.reasons, verbose)
+    def lines(consumer: Dependent) -> Iterator[Line]:
+        note = "" if consumer.admitted else " (its Requires-Dist rules the new release out)"
+        after = (consumer.after, STYLES[consumer.after])
+        yield [
+            (f"{consumer.artifact}: {consumer.before} before, ", ""),
+            after,
+            (f" after{note}", ""),
+        ]
+        yield from _limited(consumer.reasons, verbose)
 
     gravity = list(Verdict).index
-    ranked = sorted(found.consumers, key=lambda one: (not one.breaks, -gravity(one.after)))
+    ranked = sorted(
+        found.consumers, key=lambda consumer: (not consumer.breaks, -gravity(consumer.after))
+    )
     return _first([*map(lines, ranked)], "consumer", verbose)
 
 

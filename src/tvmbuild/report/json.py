@@ -137,7 +137,7 @@ def report(result: Result, fail_on: Severity) -> Report:
 def document(result: Result, *, fail_on: Severity, verbose: bool) -> dict[str, Any]:
     content: dict[str, Any] = msgspec.to_builtins(report(result, fail_on))
     if not verbose:
-        for finding in (*content["findings"], *(one["finding"] for one in content["waived"])):
+        for finding in (*content["findings"], *(waiver["finding"] for waiver in content["waived"])):
             del finding["evidence"]
     return content
 

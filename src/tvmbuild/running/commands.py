@@ -35,7 +35,7 @@ class Command:
     def run(
         self, python: Path, label: str, timeout: float | None, variables: Mapping[str, str] = {}
     ) -> Outcome:
-        """Run it in the environment of `python`. It fails if it never used the wheel."""
+        """Run the command in the environment of `python`. It fails if it never used the wheel."""
         files = self._files()
         with (
             tempfile.TemporaryDirectory(dir=python.parents[2]) as scratch,

@@ -35,7 +35,7 @@ def imports_from(graph: LinkGraph, library: Node) -> Iterator[Import]:
     """Return the imports of other binaries that rely on this library to define them."""
     others = siblings(graph, library)
     objects = [node.binary for node in others if node.binary.kind == "object"]
-    in_objects = {symbol.name for one in objects for symbol in (*one.exports, *one.hidden)}
+    in_objects = {symbol.name for binary in objects for symbol in (*binary.exports, *binary.hidden)}
     for user in others:
         linked = library in graph.closure(user)
         if user.binary.kind == "executable" and not linked:

@@ -38,14 +38,14 @@ class Leaks:
 
 
 def has_identity(symbol: Symbol) -> bool:
-    """Whether two copies of it would differ in effect: variables do, and so does typeinfo."""
+    """Return whether two copies of a symbol differ in effect, as variables and typeinfo do."""
     if symbol.name.startswith("_ZNSt3any") and "9_S_manage" in symbol.name:
         return True  # std::any knows the type that it holds by this function's address.
     return symbol.type in ("data", "tls") and not symbol.name.startswith(_CONSTANT_TABLES)
 
 
 def involves_llvm(name: str) -> bool:
-    """Whether one of LLVM's types is anywhere in a mangled name, as in `std::vector<llvm::Use>`."""
+    """Return whether a mangled name holds a type of LLVM, as `std::vector<llvm::Use>` does."""
     return _OF_LLVM_TYPE.search(name) is not None
 
 

@@ -101,7 +101,7 @@ class Remote:
 
 @contextmanager
 def over_ssh(host: str, target: Target, python: str) -> Iterator[Remote]:
-    """A board with a scratch folder, which is removed afterwards."""
+    """Yield a board with a scratch folder, which is removed afterwards."""
     arch = _call(host, "uname -m")
     if arch != target.arch:
         raise UsageError(f"{host} is {arch}, and the target is {target.arch}")

@@ -198,7 +198,7 @@ class Deployment:
         return replace(outcome, seconds=time.monotonic() - started)
 
     def _naive(self, name: str) -> Outcome:
-        """The negative control: linked without the package's help, the same program must crash."""
+        """Run the negative control: linked without the package's help, the program must crash."""
         outcome = self._program("naive", name)
         if isinstance(self._programs, Outcome):
             return outcome

@@ -34,7 +34,7 @@ class Scenario(Table, frozen=True):
     """Run once for every module that no other scenario knows, put in place of `{module}`."""
 
     def run(self, python: Path, label: str, timeout: float = children.TIMEOUT) -> Outcome:
-        """Run it in the environment of `python`, which `label` describes."""
+        """Run the scenario in the environment of `python`, which `label` describes."""
         arguments = [str(PROGRAMS / self.program), *self.arguments]
         child = partial(children.run_python, python, arguments, timeout)
         return self.outcome_of(child, label)

@@ -60,7 +60,9 @@ def record(
     base = next((r.layouts for r in same if r.layouts), None) or layouts.compute(includes, compiler)
     others = next((r.other_layouts for r in same if r.other_layouts), None) or {
         platform: {
-            n: one for n, one in layouts.compute(includes, own).items() if one != base.get(n)
+            name: layout
+            for name, layout in layouts.compute(includes, own).items()
+            if layout != base.get(name)
         }
         for platform in records.OTHER_PLATFORMS
         if (own := compilers(platform))

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from tvmbuild.abi.tvm_ffi.records import Layout
+from tvmbuild.abi.tvm_ffi.records import TypeLayout
 from tvmbuild.abi.tvm_ffi.symbols import last_name, plain_name
 from tvmbuild.errors import InputError, UsageError
 
@@ -24,7 +24,7 @@ _PRIVATE = re.compile(r"(?:Impl|FromStd)$")
 _IS_OBJECT = re.compile(r"\| +class tvm::ffi::Object \((?:primary )?base\)")
 
 
-def compute(includes: Mapping[str, bytes], compiler: Path) -> dict[str, Layout]:
+def compute(includes: Mapping[str, bytes], compiler: Path) -> dict[str, TypeLayout]:
     """Return each type's layout. `includes` is the release's include folder, by relative path."""
     with tempfile.TemporaryDirectory() as folder:
         for name, content in includes.items():
@@ -53,7 +53,9 @@ def compute(includes: Mapping[str, bytes], compiler: Path) -> dict[str, Layout]:
     return _located(layouts, includes)
 
 
-def _located(layouts: dict[str, Layout], includes: Mapping[str, bytes]) -> dict[str, Layout]:
+def _located(
+    layouts: dict[str, TypeLayout], includes: Mapping[str, bytes]
+) -> dict[str, TypeLayout]:
     homes = {
         name.decode(): path.removeprefix("tvm/ffi/")
         for path, text in includes.items()
@@ -66,7 +68,7 @@ def _located(layouts: dict[str, Layout], includes: Mapping[str, bytes]) -> dict[
     }
 
 
-def _parse(dump: str) -> dict[str, Layout]:
+def _parse(dump: str) -> dict[str, TypeLayout]:
     layouts = {}
     for record in dump.split("*** Dumping AST Record Layout"):
         title, size = _TITLE.search(record), _SIZE.search(record)
@@ -78,7 +80,7 @@ def _parse(dump: str) -> dict[str, Layout]:
             # An object's `...Impl` or `...FromStd` is private to whoever allocates it.
             is_public_object = _IS_OBJECT.search(record) and not _PRIVATE.search(name)
             crosses = bool(is_public_object) or not name.startswith("tvm::")
-            layouts[plain_name(name)] = Layout(int(size[1]), offsets, crosses)
+            layouts[plain_name(name)] = TypeLayout(int(size[1]), offsets, crosses)
     return layouts
 
 

@@ -29,7 +29,7 @@ def write_records(
             path = folder / f"{version}.json"
             known = records.read(path) if path.exists() and not chosen else None
             yanked = all(file.yanked for file in files)
-            is_due = known.is_outdated if known else not (chosen or version.is_prerelease)
+            is_due = not known.other_layouts if known else not (chosen or version.is_prerelease)
             if is_due or version in chosen:
                 announce(f"recording tvm-ffi {version} from {len(files)} wheels")
                 earlier = [*filter(None, [known]), *made]

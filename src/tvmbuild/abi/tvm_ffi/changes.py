@@ -9,7 +9,7 @@ from tvmbuild.binary.mangling import demangle
 _SHOWN = 4
 
 
-class Change(NamedTuple):
+class Incompatibility(NamedTuple):
     kind: str
     """`header`, `symbol`, `layout`, `allocator`, `c-api`, `callback`, `python-api`, or the name
     of an advisory."""
@@ -18,7 +18,7 @@ class Change(NamedTuple):
     """False if recompiling against the new headers is enough."""
 
 
-def between(old: Release, new: Release, platform: str = "linux-x86_64") -> list[Change]:
+def between(old: Release, new: Release, platform: str = "linux-x86_64") -> list[Incompatibility]:
     """Return what breaks when code written for `old` moves to `new`, which may be older."""
     changes = []
 
@@ -26,27 +26,29 @@ def between(old: Release, new: Release, platform: str = "linux-x86_64") -> list[
         if names:
             more = f", and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
             listed = "; ".join(sorted(names)[:_SHOWN]) + more
-            changes.append(Change(kind, f"{new.name} lacks {what}: {listed}", needs_source_change))
+            changes.append(
+                Incompatibility(kind, f"{new.name} lacks {what}: {listed}", needs_source_change)
+            )
 
     gone("header", "these headers", old.headers.keys() - new.headers.keys(), True)
     exports = (old.exports_on(platform) or frozenset()) - (new.exports_on(platform) or frozenset())
     gone("symbol", "these exports", set(map(demangle, exports)), False)
     gone("python-api", "these Python names", _python_names_gone(old, new), True)
     changes += [
-        Change("layout", change.describe(old.name, new.name), False)
+        Incompatibility("layout", change.describe(old.name, new.name), False)
         for change in differences.layouts(old, new, platform)
     ]
-    ways = {c.describe(old.name, new.name) for c in differences.allocators(old, new).values()}
-    changes += [Change("allocator", text, False) for text in sorted(ways)]
+    texts = {c.describe(old.name, new.name) for c in differences.allocators(old, new).values()}
+    changes += [Incompatibility("allocator", text, False) for text in sorted(texts)]
     for name, (before, after) in differences.c_api(old, new).items():
         text = f"{name} is {before} in {old.name} and {after} in {new.name}"
-        changes.append(Change("c-api", text, "(" in before))
+        changes.append(Incompatibility("c-api", text, "(" in before))
     for name in differences.callbacks(old, new):
         before, after = old.callbacks[name].signature, new.callbacks[name].signature
         text = f"{name} is {before} in {old.name} and {after} in {new.name}"
-        changes.append(Change("callback", text, True))
+        changes.append(Incompatibility("callback", text, True))
     changes += [
-        Change(name, f"{advisory.summary} ({advisory.source})", True)
+        Incompatibility(name, f"{advisory.summary} ({advisory.source})", True)
         for name, advisory in advisories.advisories().items()
         if advisory.covers(new.version) and not advisory.covers(old.version)
     ]

@@ -5,13 +5,13 @@ from itertools import product
 from typing import NamedTuple
 
 from tvmbuild.abi.tvm_ffi import symbols
-from tvmbuild.abi.tvm_ffi.records import BASE_PLATFORM, Allocator, Layout, Release
+from tvmbuild.abi.tvm_ffi.records import BASE_PLATFORM, Allocator, Release, TypeLayout
 
 
 class LayoutChange(NamedTuple):
     name: str
-    ours: Layout
-    theirs: Layout
+    ours: TypeLayout
+    theirs: TypeLayout
 
     @property
     def only_adds_fields(self) -> bool:
@@ -38,13 +38,14 @@ class AllocatorChange(NamedTuple):
         return ours == theirs or ours.isdisjoint(theirs)
 
     def describe(self, ours: str, theirs: str) -> str:
-        return f"an object is freed {_way(self.ours)} in {ours} and {_way(self.theirs)} in {theirs}"
+        here, there = _how_freed(self.ours), _how_freed(self.theirs)
+        return f"an object is freed {here} in {ours} and {there} in {theirs}"
 
 
 Clash = LayoutChange | AllocatorChange
 
 
-def _way(allocator: Allocator) -> str:
+def _how_freed(allocator: Allocator) -> str:
     # Names such as _aligned_free are the Windows spelling of a call that is listed anyway.
     calls = [name for name in allocator.frees if not name.startswith("_")] or allocator.frees
     place = f" (offset -{' or -'.join(allocator.offsets)})" if allocator.offsets else ""
@@ -74,13 +75,13 @@ def callbacks(ours: Release, theirs: Release) -> list[str]:
 
 def c_api(ours: Release, theirs: Release) -> dict[str, tuple[str, str]]:
     """Return the C functions and constants that differ, each with our definition and theirs."""
-    mine, other = ours.c_api or {}, theirs.c_api or {}
+    mine, other = ours.c_api, theirs.c_api
     return {name: (own, other[name]) for name, own in mine.items() if other.get(name, own) != own}
 
 
 def allocators(ours: Release, theirs: Release) -> dict[str, AllocatorChange]:
     """Return the handler classes whose deleters free memory differently in the two releases."""
-    mine, other = ours.allocators or {}, theirs.allocators or {}
+    mine, other = ours.allocators, theirs.allocators
     return {
         handler: AllocatorChange(own, other[handler])
         for handler, own in mine.items()
@@ -100,16 +101,16 @@ def clash(
         return None
     deleted = symbols.deleted_type(symbol)
 
-    def between(one: Release, other: Release) -> Clash | None:
-        change = allocators(one, other).get(handler)
+    def between(our_release: Release, their_release: Release) -> Clash | None:
+        change = allocators(our_release, their_release).get(handler)
         if change and change.is_fatal:
             return change
-        changes = layouts(one, other, platform) if deleted else ()
+        changes = layouts(our_release, their_release, platform) if deleted else ()
         return next((c for c in changes if symbols.last_name(c.name) == deleted), None)
 
     first = None
-    for one, other in product(ours, theirs):
-        if (found := between(one, other)) is None:
+    for our_release, their_release in product(ours, theirs):
+        if (found := between(our_release, their_release)) is None:
             return None
         first = first or found
     return first

@@ -88,7 +88,7 @@ def of_distribution(distribution: Distribution) -> HeaderMatch:
 def _narrowed_by_allocator(found: HeaderMatch, distribution: Distribution) -> HeaderMatch:
     """Tell releases with the same throw sites apart by what their allocators import."""
     calls = {
-        release.name: {name for own in (release.allocators or {}).values() for name in own.imports}
+        release.name: {name for own in release.allocators.values() for name in own.imports}
         for release in found.releases
     }
     telling = set().union(*calls.values()) - set.intersection(*calls.values())

@@ -43,12 +43,12 @@ def imports_of(
     users = [native for native in natives if _links_ffi_and_glibc(native.binary)]
     if not users or any(tag.startswith("musllinux") for tag in tags):
         return
-    versions = {n: v for r in records.releases() for n, v in (r.libstdcxx or {}).items()}
+    versions = {n: v for r in records.releases() for n, v in r.libstdcxx.items()}
     unrecorded = {
         name
         for release in also
         if records.find(release.version) is None
-        for group in release.leaked or ()
+        for group in release.leaked
         for name in group.names
     } - versions.keys()
     oldest = manylinux.oldest_glibc(claimed)
@@ -114,7 +114,7 @@ def _lacking(version: str | None, user: Binary, oldest: int) -> Lacking | None:
 
 
 def _needs_others(native: Native, distribution: Distribution, tags: Sequence[str]) -> bool:
-    """Return whether it links a library of a third package, which may define the name."""
+    """Return whether a binary links a library of a third package, which may define the name."""
     return any(
         not symbols.names_libtvm_ffi(name)
         and not distribution.named(name)

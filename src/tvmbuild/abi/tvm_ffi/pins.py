@@ -42,8 +42,10 @@ def declared_by(metadata: Metadata | None) -> Declared:
     if metadata is None:
         return Declared()
     lines = metadata.requires_on(FFI_DISTRIBUTION)
+    if not lines:
+        return Declared()
     found: dict[SpecifierSet, None] = {}
-    for environment in _environments(metadata) if lines else ():
+    for environment in _environments(metadata):
         if applying := [line.specifier for line in lines if markers.applies(line, environment)]:
             found[SpecifierSet(",".join(filter(None, map(str, applying))))] = None
     optional = [line.specifier for line in lines if "extra" in str(line.marker)]

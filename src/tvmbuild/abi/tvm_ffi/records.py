@@ -28,7 +28,7 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     """The line numbers that this header's throw sites can leave in a binary."""
 
 
-class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
+class TypeLayout(msgspec.Struct, frozen=True, omit_defaults=True):
     size: int
     offsets: tuple[int, ...]
     """The offsets of its fields, at any depth. Names are omitted: renaming breaks nothing."""
@@ -76,43 +76,37 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     """Weak deleters that, after `import tvm_ffi`, interpose on a consumer's own copies."""
     headers: dict[str, Header]
     callbacks: dict[str, Callback]
-    layouts: dict[str, Layout] | None
+    layouts: dict[str, TypeLayout] | None
     """None if the layouts were never computed, which takes a compiler."""
     python: dict[str, dict[str, str | None]]
     """By module, each name; for a function, the keywords it takes. The name `*` stands for any."""
-
-    # These are None in a record that was made before they were added.
-    allocators: dict[str, Allocator] | None = None
+    allocators: dict[str, Allocator]
     """By the name of the handler class."""
-    leaked: tuple[Symbols, ...] | None = None
+    leaked: tuple[Symbols, ...]
     """The exports that are not tvm-ffi's own, in the build for the newest systems."""
-    libstdcxx: dict[str, str | None] | None = None
+    libstdcxx: dict[str, str | None]
     """What any Linux build leaks and an old system lacks, with the libstdc++ that first has it."""
-    needs: dict[str, tuple[str, ...]] | None = None
+    needs: dict[str, tuple[str, ...]]
     """By header: the keys of the object types that it declares, and the functions that it calls
     by name."""
-    struct_users: dict[str, tuple[str, ...]] | None = None
+    struct_users: dict[str, tuple[str, ...]]
     """By C struct: the only functions through which it crosses the boundary."""
-    c_api: dict[str, str] | None = None
+    c_api: dict[str, str]
     """The signature of each C function, and the value of each constant."""
-    dlpack: str | None = None
+    dlpack: str
     """The digest of dlpack.h, whose structs cross the boundary too."""
-    other_layouts: dict[str, dict[str, Layout]] | None = None
-    """By platform: the layouts that differ from those of x86-64 Linux, which are in `layouts`."""
-
-    @property
-    def is_outdated(self) -> bool:
-        """Return whether the record lacks facts that `tvmbuild records` would add to it."""
-        return None in (self.allocators, self.leaked, self.needs, self.c_api, self.other_layouts)
+    other_layouts: dict[str, dict[str, TypeLayout]] | None = None
+    """By platform: the layouts that differ from those of x86-64 Linux, which are in `layouts`.
+    None if there was no compiler for the other platforms."""
 
     @property
     def version(self) -> Version:
         return _version(self.name)
 
     def has_headers_of(self, other: "Release") -> bool:
-        return self.headers == other.headers and self.dlpack in (None, other.dlpack)
+        return self.headers == other.headers and self.dlpack == other.dlpack
 
-    def layouts_on(self, platform: str) -> dict[str, Layout]:
+    def layouts_on(self, platform: str) -> dict[str, TypeLayout]:
         """Return the layouts on a platform, or those of x86-64 Linux if it has none of its own."""
         return (self.layouts or {}) | (self.other_layouts or {}).get(platform, {})
 
@@ -124,7 +118,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
         return _on(self.shared, platform)
 
     def leaked_on(self, platform: str) -> frozenset[str]:
-        return _on(self.leaked or (), platform)
+        return _on(self.leaked, platform)
 
 
 def platform_of(binary: Binary) -> str:

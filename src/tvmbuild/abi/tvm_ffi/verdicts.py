@@ -13,8 +13,6 @@ from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.binary.mangling import demangle
 from tvmbuild.platforms.manylinux import numbers
 
-_OUTDATED = "are not in this release's record: run `tvmbuild records` to add them"
-
 
 class Verdict(StrEnum):
     OK = "ok"
@@ -85,12 +83,11 @@ def _leaked_imports(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     for wanted in consumer.leaked_imports:
         if wanted.name not in runtime.leaked_on(wanted.platform):
             groups[wanted.lacking].append(wanted)
-    if groups and runtime.leaked is None:
-        yield Reason(Verdict.UNKNOWN, "not-analysed", f"its accidental exports {_OUTDATED}")
-        return
     for lacking, imports in groups.items():
-        first = max(imports, key=lambda one: (not one.version, numbers(one.version or "")))
-        others = len({one.name for one in imports}) - 1
+        first = max(
+            imports, key=lambda imported: (not imported.version, numbers(imported.version or ""))
+        )
+        others = len({imported.name for imported in imports}) - 1
         system = f"only a libstdc++ with {first.version}" if first.version else "no system library"
         text = (
             f"{first.member} imports {_short(first.name)}{f', and {others} more' if others else ''}"
@@ -140,7 +137,7 @@ def _layouts(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     platform = min(consumer.imports or (), default=records.BASE_PLATFORM)
 
     def matters(change: differences.LayoutChange, headers: Release) -> bool:
-        users = [(release.struct_users or {}).get(change.name) for release in (headers, runtime)]
+        users = [release.struct_users.get(change.name) for release in (headers, runtime)]
         if all(users):
             return any(name in imported for functions in users for name in functions or ())
         if change.ours.crosses and change.ours.header in (None, *consumer.headers_used):
@@ -185,7 +182,7 @@ def _allocators(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     for name, member in _interposed_deleters(consumer, runtime):
         handler = symbols.deleter_handler(name) or ""
         swap = f"the loader gives {member} tvm-ffi's weak deleters in place of its own"
-        changes = [differences.allocators(one, runtime).get(handler) for one in candidates]
+        changes = [differences.allocators(release, runtime).get(handler) for release in candidates]
         if changes and all(change and change.is_fatal for change in changes) and changes[0]:
             text = f"{changes[0].describe('its headers', 'tvm-ffi')}, and {swap}"
             yield Reason(Verdict.BROKEN, "allocator", text, member)
@@ -193,8 +190,8 @@ def _allocators(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
         if change := next(filter(None, changes), None):
             text = f"{change.describe('headers that it may have been built with', 'tvm-ffi')}"
             doubt = Reason(Verdict.RISKY, "allocator", f"{text}, and {swap}", member)
-        elif any(handler not in (one.allocators or {}) for one in (runtime, *candidates)):
-            text = f"{swap}, and the ways in which they free memory {_OUTDATED}"
+        elif any(handler not in release.allocators for release in (runtime, *candidates)):
+            text = f"{swap}, and how they free memory could not be read from the headers"
             doubt = Reason(Verdict.UNKNOWN, "not-analysed", text, member)
     if doubt:
         yield doubt
@@ -259,16 +256,12 @@ def _headers(consumer: Consumer, runtime: Release) -> Iterator[Reason]:
     if not headers.bounded:
         text = f"it was compiled with {headers}: {headers.evidence}"
         yield Reason(Verdict.UNKNOWN, "not-analysed", text)
-    if not (newer := [r for r in headers.releases if runtime.version < r.version]):
+    if not any(runtime.version < release.version for release in headers.releases):
         return
     text = f"its headers ({headers}) are newer than tvm-ffi"
-    if any(release.needs is None for release in (runtime, *newer)):
-        if len(newer) == len(headers.releases):
-            yield Reason(Verdict.RISKY, "newer-headers", text)
-        return
-    offered = {name for names in (runtime.needs or {}).values() for name in names}
+    offered = {name for names in runtime.needs.values() for name in names}
     wanted = [
-        {name for header in consumer.headers_used for name in (release.needs or {}).get(header, ())}
+        {name for header in consumer.headers_used for name in release.needs.get(header, ())}
         for release in headers.releases
     ]
     if lacking := sorted(set.intersection(*wanted) - offered):

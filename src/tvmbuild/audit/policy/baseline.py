@@ -110,7 +110,7 @@ def entry(distribution: Distribution, findings: Iterable[tuple[Finding, str]]) -
             )
             for member, own in _by_member(finding).items()
         ]
-    known.sort(key=lambda one: (one.rule, one.member, one.cause))
+    known.sort(key=lambda finding: (finding.rule, finding.member, finding.cause))
     exports = {member: tuple(sorted(own)) for member, own in sorted(_exports(distribution).items())}
     return Entry(
         distribution.artifact, *fingerprints.series_of(distribution), tuple(known), exports
@@ -121,10 +121,12 @@ def counterpart(entries: Sequence[Entry], distribution: Distribution) -> Entry |
     """Return the latest entry of the same package and platform, if possible for the same Python."""
     series = fingerprints.series_of(distribution)
     alike = [
-        one for one in entries if (one.package, one.platform) == (series.package, series.platform)
+        entry
+        for entry in entries
+        if (entry.package, entry.platform) == (series.package, series.platform)
     ]
     return max(
-        reversed(alike), key=lambda one: (_version(one), one.abi == series.abi), default=None
+        reversed(alike), key=lambda entry: (_version(entry), entry.abi == series.abi), default=None
     )
 
 
@@ -155,7 +157,7 @@ class Reference(NamedTuple):
 
 
 def is_saved(source: str | Path) -> bool:
-    """Whether it names a saved baseline, and not something to audit."""
+    """Return whether an argument names a saved baseline, and not something to audit."""
     path = Path(source)
     if path.suffix.lower() == ".json" and not path.is_dir():
         return True
@@ -189,18 +191,20 @@ def _shortened(whole: Entry) -> Entry:
             return names
         return Many(len(names), sketches.sketch(names))
 
-    findings = tuple(structs.replace(one, names=short(one.names)) for one in whole.findings)
+    findings = tuple(
+        structs.replace(finding, names=short(finding.names)) for finding in whole.findings
+    )
     exports = {member: short(names) for member, names in whole.exports.items()}
     return structs.replace(whole, findings=findings, exports=exports)
 
 
-def _version(one: Entry) -> Version:
+def _version(entry: Entry) -> Version:
     """Return the version in an entry's wheel name, or in its installed `NAME VERSION`."""
     try:
         return Version(
-            one.artifact.split("-")[1]
-            if one.artifact.endswith(".whl")
-            else one.artifact.rpartition(" ")[2]
+            entry.artifact.split("-")[1]
+            if entry.artifact.endswith(".whl")
+            else entry.artifact.rpartition(" ")[2]
         )
     except (InvalidVersion, IndexError):
         return Version("0")

@@ -59,7 +59,7 @@ def stable_member(member: str) -> str:
 
 
 def lists_members(finding: Finding) -> bool:
-    """Whether its evidence is the members that show it, and not names within one member."""
+    """Return whether a finding's evidence lists members, and not names within one member."""
     return finding.member in finding.evidence or finding.rule == "wheel-integrity"
 
 
@@ -83,9 +83,9 @@ def spellings(run: Iterable[Distribution]) -> list[tuple[str, str]]:
 
 
 def cause(finding: Finding, run: Iterable[tuple[str, str]] = ()) -> str:
-    """Return a digest of its key, less the hashes and versions that change with each release."""
+    """Return a digest of a finding's key, less the hashes and versions of each release."""
     text = _words(finding).replace(finding.member or "", "")
-    for spelling, name in run if text else ():
+    for spelling, name in run:
         text = text.replace(spelling, name)
     # Numbers and plurals are dropped, as they were when the released hashes were made.
     text = _INCIDENTAL.sub("", stable_name(text).replace(" have ", " has "))

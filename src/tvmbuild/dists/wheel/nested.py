@@ -107,7 +107,7 @@ class _Search:
                 with spooling.inflated(whole) as image:
                     natives = read_natives(name, image, ())
                 # Only a library can come to share a process with other packages.
-                self.libraries += (one for one in natives if one.binary.kind == "library")
+                self.libraries += (native for native in natives if native.binary.kind == "library")
             except (binary.MalformedError, CorruptMemberError) as error:
                 self.problems.unreadable[name] = str(error)
         elif is_archive(name, head):

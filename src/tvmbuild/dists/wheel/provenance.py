@@ -66,9 +66,9 @@ class Claims:
 
 
 def claims_of(wheel: Distribution) -> Claims | None:
-    """Return None unless it is a wheel with a record. An installed one was checked as a wheel."""
+    """Return what a wheel's provenance claims, or None if it has none or is installed already."""
     folders = () if wheel.installed else dist_info.folders(wheel.members)
-    folder = next((one for one in folders if f"{one}/{RECORD_NAME}" in wheel.members), None)
+    folder = next((name for name in folders if f"{name}/{RECORD_NAME}" in wheel.members), None)
     if folder is None:
         return None
     member, sbom = f"{folder}/{RECORD_NAME}", f"{folder}/{SBOM_NAME}"

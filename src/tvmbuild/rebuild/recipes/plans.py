@@ -89,7 +89,7 @@ class Job(Table, frozen=True):
 
     @property
     def is_project(self) -> bool:
-        """Whether it builds a project that has no recipe of its own, and belongs to no stack."""
+        """Whether the job builds a project that has no recipe of its own, and is in no stack."""
         return bool(self.published_ffi)
 
     @property
@@ -183,9 +183,9 @@ def plan(
     chosen = {FFI_RECIPE, *map(normal, wanted or possible)}
     if name := min(chosen.intersection(stack.order).difference(possible), default=""):
         raise UsageError(f"{name} is built only for Linux; {target.name} has {', '.join(possible)}")
-    for name in sorted(chosen.union(own).difference(stack.order)):
+    if unknown := chosen.union(own).difference(stack.order):
         known = ", ".join(stack.order)
-        raise UsageError(f"the stack {stack_name} has no recipe {name!r}; it has {known}")
+        raise UsageError(f"the stack {stack_name} has no recipe {min(unknown)!r}; it has {known}")
     if name := min(own.keys() - chosen, default=""):
         raise UsageError(f"--source names {name}, which is not among the recipes to build")
     for checkout in own.values():

@@ -6,7 +6,7 @@ from tvmbuild.errors import ConfigError
 from tvmbuild.rebuild.recipes.plans import Job
 from tvmbuild.rebuild.steps.workspace import Workspace
 
-Settings = dict[str, str | list[str]]
+ConfigSettings = dict[str, str | list[str]]
 
 _MESON_CROSS = """\
 [binaries]
@@ -27,8 +27,8 @@ endian = 'little'
 """
 
 
-def config_settings(job: Job, workspace: Workspace) -> Settings:
-    own: Settings = {}
+def config_settings(job: Job, workspace: Workspace) -> ConfigSettings:
+    own: ConfigSettings = {}
     for name, setting in job.recipe.build.config_settings.items():
         if isinstance(setting, str):
             own[name] = workspace.expand(setting, job)
@@ -59,7 +59,7 @@ def files(job: Job, workspace: Workspace) -> dict[str, str]:
     return {}
 
 
-def _scikit_build(job: Job, workspace: Workspace) -> Settings:
+def _scikit_build(job: Job, workspace: Workspace) -> ConfigSettings:
     defines: dict[str, str | bool] = {}
     if workspace.toolchain.target.cross:
         headers = str(workspace.toolchain.python_headers)
@@ -67,7 +67,7 @@ def _scikit_build(job: Job, workspace: Workspace) -> Settings:
         if job.is_project:
             # tvm-ffi's CMake functions write Python stubs by loading the library just built.
             defines["Python3_EXECUTABLE"] = "{target-python}"
-    settings: Settings = {"build-dir": str(workspace.build), "build.verbose": "false"}
+    settings: ConfigSettings = {"build-dir": str(workspace.build), "build.verbose": "false"}
     for name, text in cmake_defines(defines | job.recipe.build.cmake, job, workspace).items():
         settings[f"cmake.define.{name}"] = text
     return settings
@@ -83,7 +83,7 @@ def cmake_defines(
     }
 
 
-def _meson(workspace: Workspace, own: Settings) -> Settings:
+def _meson(workspace: Workspace, own: ConfigSettings) -> ConfigSettings:
     given = own.get("setup-args", [])
     setup = [given] if isinstance(given, str) else given
     if workspace.toolchain.target.cross:

@@ -26,7 +26,7 @@ DRIVER = "libcuda.so.1"
 _DEFAULT_VERSION = "13.0.2"
 # One for each family that CUDA 13 supports: a cubin also runs on later GPUs of its family.
 _DEFAULT_ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_110", "sm_120")
-_ONLY_BESIDE_ARM = ("sm_110",)
+_ONLY_ON_ARM_HOSTS = ("sm_110",)
 # A shared runtime would have to be installed beside the wheel, so -lcudart links the static one.
 _CUDART = "INPUT(libcudart_static.a -lrt -ldl -lpthread)\n"
 
@@ -39,7 +39,7 @@ def requirements(version: str | bool | None) -> list[str]:
 def architectures(build: Build, target: Target) -> Sequence[str]:
     if build.cuda_architectures or target.gpu:
         return build.cuda_architectures or (str(target.gpu),)
-    only_elsewhere = () if target.arch == "aarch64" else _ONLY_BESIDE_ARM
+    only_elsewhere = () if target.arch == "aarch64" else _ONLY_ON_ARM_HOSTS
     return [name for name in _DEFAULT_ARCHITECTURES if name not in only_elsewhere]
 
 

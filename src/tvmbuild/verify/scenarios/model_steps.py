@@ -24,7 +24,7 @@ def _arrays() -> tuple[list[Any], Any]:
 
 
 def object_file(target: dict[str, str], folder: str) -> None:
-    """The network as one kernel, and the arrays that model/main.c reads."""
+    """Write the network as one kernel, and the arrays that model/main.c reads."""
     import tvm
     from tvm import te, topi
 

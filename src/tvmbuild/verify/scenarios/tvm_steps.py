@@ -45,7 +45,7 @@ def error(**target: str) -> None:
 
 
 def rpc_release() -> None:
-    """A client that frees a returned tensor by its data pointer corrupts the data, or crashes."""
+    """Check that a client does not free a returned tensor by its data pointer, corrupting it."""
     import numpy as np
     import tvm
     import tvm_ffi
