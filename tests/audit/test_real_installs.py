@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.audit.test_real_environments import HERE, installed
+from tests.corpus import cases
+from tests.installing import installed
 
 pytestmark = pytest.mark.real
 
@@ -48,7 +49,7 @@ def test_the_constraints_give_an_install_that_runs(
 
 
 def test_a_second_run_on_a_lock_is_quick(facts, tmp_path):
-    source, lock = HERE / "environments/scientific.txt", tmp_path / "pylock.toml"
+    source, lock = cases.FOLDER / "scientific.txt", tmp_path / "pylock.toml"
     compile_ = [find_uv_bin(), "-q", "pip", "compile", "--python", sys.executable, "--no-deps"]
     subprocess.run([*compile_, source, "-o", lock], check=True)
     seconds, runs = [], []

@@ -13,18 +13,20 @@ import msgspec
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from tvmbuild import storage
-from tvmbuild.running.children import run_python
+from tvmbuild import processes, storage
+from tvmbuild.running import children
 
 VARIABLE = "TVMBUILD_CORPUS"
 """Names the folder that keeps an environment for each case, and the results of the runs."""
 
 _PROBE = Path(__file__).with_name("probe.py")
+# Some packages send telemetry as soon as they are imported.
+WITHOUT_NETWORK = ["unshare", "--map-root-user", "--net"]
 _MADE_GLOBAL = re.compile(rb"add (\S+) \[0\] to global scope")
 
 
 class Unavailable(Exception):
-    """The case's Python or one of its wheels cannot be had here."""
+    """The case's Python, one of its wheels, or a network namespace cannot be had here."""
 
 
 class Step(msgspec.Struct):
@@ -73,6 +75,8 @@ class Environment:
         if record.exists():
             return msgspec.json.decode(record.read_bytes(), type=Run)
         run = self._watch(statement)
+        if run.output.startswith("unshare:"):
+            raise Unavailable(run.output.strip())
         if not run.timed_out:
             record.parent.mkdir(exist_ok=True)
             partial = record.with_suffix(f".{os.getpid()}")
@@ -82,18 +86,17 @@ class Environment:
 
     def _watch(self, statement):
         bytecode = root() / ".bytecode"  # kept apart, so that a run leaves the environment as it is
-        with tempfile.TemporaryDirectory() as scratch:
-            log, snapshots = Path(scratch, "loader"), Path(scratch, "snapshots")
-            snapshots.touch()
-            done = run_python(
-                self.python,
-                ["-X", f"pycache_prefix={bytecode}", str(_PROBE), statement, str(snapshots)],
-                variables={
-                    "LD_DEBUG": "scopes",
-                    "LD_DEBUG_OUTPUT": str(log),
-                    "PYTHONPYCACHEPREFIX": str(bytecode),
-                },
-            )
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            (home := Path(scratch, "home")).mkdir()
+            (snapshots := Path(scratch, "snapshots")).touch()
+            variables = children.environment_of(self.python, home) | {
+                "LD_DEBUG": "scopes",
+                "LD_DEBUG_OUTPUT": str(Path(scratch, "loader")),
+                "PYTHONPYCACHEPREFIX": str(bytecode),
+            }
+            python = [self.python, "-I", "-X", f"pycache_prefix={bytecode}"]
+            command = [*WITHOUT_NETWORK, *python, _PROBE, statement, snapshots]
+            done = processes.run(command, env=variables, cwd=home, timeout=children.TIMEOUT)
             steps = [self._step(json.loads(line)) for line in snapshots.read_text().splitlines()]
         return Run(done.status, done.timed_out, "\n".join([*done.tail, done.signal or ""]), steps)
 

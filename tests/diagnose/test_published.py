@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.audit.test_real_environments import HERE, NEIGHBOURS, installed
+from tests.installing import installed
 from tvmbuild import verify
 
 pytestmark = pytest.mark.real
 
+TABLES = Path(__file__).parents[1] / "audit"
+NEIGHBOURS = csv.DictReader((TABLES / "neighbours.tsv").read_text().splitlines(), delimiter="\t")
 TORCH = "torch==2.13.0"
 STEPS = f"import sys; sys.path.append({str(Path(verify.__file__).with_name('scenarios'))!r}); "
 TVM = "import tvm, pair_steps, tvm_steps; pair_steps.saved_ir(); tvm_steps.kernel()"
@@ -98,7 +100,7 @@ def first_causes(python, code):
 
 @pytest.mark.parametrize(
     "row",
-    failing(csv.DictReader((HERE / "sets.tsv").read_text().splitlines(), delimiter="\t")),
+    failing(csv.DictReader((TABLES / "sets.tsv").read_text().splitlines(), delimiter="\t")),
     ids=lambda row: pin(row["first"]),
 )
 def test_sets(row, python_with):
