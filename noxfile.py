@@ -105,7 +105,7 @@ def bench(session: nox.Session) -> None:
     """Measure each figure beside its peer, for hours. The first argument names a file of bench/."""
     install(session, "test")
     name, *arguments = session.posargs or [""]
-    for script in [name] if name else ["audit", "environment", "repair", "builds"]:
+    for script in [name] if name else ["audit", "environment", "installs", "repair", "builds"]:
         session.run("python", f"bench/{script}.py", *arguments)
 
 

@@ -29,16 +29,26 @@ def audit(environment: Path, *options: str) -> Sample:
     return timing.once([*TVMBUILD, "audit", f"--env={environment}", *options], statuses=(0, 1))
 
 
-def against_importing(environment: Path, rounds: int) -> None:
+def against_importing(environment: Path, scratch: Path, rounds: int) -> None:
     print(f"An environment, beside `{IMPORTS}`")
     importing = partial(timing.once, [environment / "bin/python", "-c", IMPORTS])
-    runs = importing, partial(audit, environment, "--no-cache"), partial(audit, environment)
-    for run in (runs[0], runs[2]):
-        run()
-    peer, first, again = timing.medians(runs, rounds)
+    importing()
+    (small,) = environment.glob("lib/python*/site-packages/typing_extensions.py")
+
+    def with_an_empty_cache() -> Sample:
+        os.environ["TVMBUILD_CACHE_DIR"] = tempfile.mkdtemp(dir=scratch)
+        return audit(environment)
+
+    def after_a_change() -> Sample:
+        small.touch()
+        return audit(environment)
+
+    runs = importing, with_an_empty_cache, partial(audit, environment), after_a_change
+    peer, first, again, changed = timing.medians(runs, rounds)
     row("importing", peer, memory=True)
     row("a first audit", first, f"times as long: {ratio(first, peer)} (target: 0.5)", memory=True)
-    row("the same again", again, f"times as long: {ratio(again, peer)} (target: 0.15)")
+    row("the same again", again, f"times as long: {ratio(again, peer)} (target: 0.1)")
+    row("one package changed", changed, f"times as long: {ratio(changed, peer)} (target: 0.25)")
 
 
 def generated(folder: Path, count: int) -> Path:
@@ -76,7 +86,7 @@ def main() -> None:
         environment = args.environment or Path(scratch, "env")
         if args.environment is None:
             venvs.install(venvs.create(environment, sys.executable), REQUIREMENTS)
-        against_importing(environment, args.rounds)
+        against_importing(environment, Path(scratch), args.rounds)
         scaling(Path(scratch), args.rounds)
 
 

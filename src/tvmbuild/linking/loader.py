@@ -1,6 +1,6 @@
 """A model of the dynamic loader: what an import brings in, and whose copy each reference gets.
 
-It follows glibc, and dyld and musl where they differ. tests/worlds/ compares it with glibc.
+It follows glibc, and dyld and musl where they differ. tests/linking/ compares it with glibc.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
