@@ -25,16 +25,23 @@ class Decision(NamedTuple):
 
 
 class Planner:
-    """`kept` has names with their `--keep` pattern; `earlier`, by member, those spared before."""
+    """`kept` has names with their `--keep` pattern; `earlier`, by member, those spared before.
+
+    Finding the names that code looks up is slow. To learn the least and the most that sealing can
+    do, `all_looked_up` takes it that every name is, or that none is.
+    """
 
     def __init__(
         self,
         graph: LinkGraph,
         kept: Mapping[str, str] | None = None,
         earlier: Mapping[str, frozenset[str]] | None = None,
+        *,
+        all_looked_up: bool | None = None,
     ) -> None:
         self.graph = graph
         self.kept, self.earlier = kept or {}, earlier or {}
+        self._all_looked_up = all_looked_up
         self._lookups = [Lookups(package) for package in graph.packages]
         self.notes: list[str] = []
         self._leaks: dict[Node, Leaks] = {}
@@ -116,8 +123,11 @@ class Planner:
         """Yield each leaked name that must stay visible, with the reason. A later reason wins."""
         for name in self.kept.keys() & sources.keys():
             yield name, f"kept by --keep {self.kept[name]}"
-        for lookups in self._lookups:
-            yield from lookups.among(set(sources)).items()
+        if self._all_looked_up is None:
+            for lookups in self._lookups:
+                yield from lookups.among(set(sources)).items()
+        elif self._all_looked_up:
+            yield from dict.fromkeys(sources, "it may be looked up").items()
         by_name = {runtime.name: runtime for runtime in self.leaks_of(node).runtimes}
         for use in importers.imports_from(self.graph, node):
             source = sources.get(use.symbol.name)

@@ -181,24 +181,41 @@ def _is_circular(graph: LinkGraph, collision: _Collision, everything: Sequence[_
     return order[0] in earlier
 
 
-def _plan(known: Interpositions, package: Package) -> tuple[list[Package], BindingFinder]:
-    """Return the packages that a repair must be told of, and the model of the set after it."""
-    graph = known.graph
+def _neighbours(graph: LinkGraph, package: Package) -> list[Package]:
+    """Return the packages that a repair of this one must be told of."""
     # What other packages import from it must stay visible.
-    neighbours = [p for p in graph.packages if package in graph.prerequisites(p)]
+    found = [other for other in graph.packages if package in graph.prerequisites(other)]
     if not package.distribution.installed:
-        neighbours += [p for p in graph.prerequisites(package) if p not in neighbours]
-    decisions = Planner(LinkGraph([package, *neighbours])).decide(package)
+        found += [other for other in graph.prerequisites(package) if other not in found]
+    return found
+
+
+def _plan(known: Interpositions, package: Package, all_looked_up: bool | None) -> BindingFinder:
+    """Return the model of the set after a repair of one package."""
+    seen_by_repair = LinkGraph([package, *_neighbours(known.graph, package)])
+    decisions = Planner(seen_by_repair, all_looked_up=all_looked_up).decide(package)
     hidden = {node: decision.hidden for node, decision in decisions.items()}
     protected = {node: decision.protected for node, decision in decisions.items()}
-    return neighbours, known.sealed(hidden, protected)
+    return known.sealed(hidden, protected)
+
+
+def _is_ended(run: Run, cause: _Cause, package: Package, all_looked_up: bool | None) -> bool:
+    """Return whether a repair of the package ends the harm."""
+    known, collision = run.interpositions, cause.collision
+    assert known
+    plan = partial(_plan, known, package, all_looked_up)
+    sealed = run.memo((_plan, package, all_looked_up), plan)
+    for order in cause.orders | set(map(last_first, cause.orders)):
+        left = _collisions(run, sealed.play(order, of=collision.pair))
+        if any(other.pair == collision.pair and other.rank >= collision.rank for other in left):
+            return False
+    return True
 
 
 def _sealing(run: Run, cause: _Cause) -> Fix:
     """Return the command that seals either side so that the harm ends, if there is one."""
-    known, collision, orders = run.interpositions, cause.collision, cause.orders
-    assert known
-    graph = known.graph
+    assert run.interpositions
+    graph, collision = run.interpositions.graph, cause.collision
     for library in (collision.stray.winner, collision.stray.user):
         if library in graph.stand_ins or obstacle_to_sealing(library):
             continue
@@ -207,15 +224,10 @@ def _sealing(run: Run, cause: _Cause) -> Fix:
         if not any(binding.meant.symbol.name in leaked for binding in collision.harm.bindings):
             continue
         ours = library.package
-        neighbours, sealed = run.memo((_plan, ours), partial(_plan, known, ours))
-        replayed = (
-            stray
-            for order in orders | set(map(last_first, orders))
-            for stray in sealed.play(order, of=collision.pair)
-            if {stray.user.package, stray.winner.package} == collision.pair
-        )
-        ends = all(other.rank < collision.rank for other in _collisions(run, replayed))
-        if ends and (fix := repair_advice.sealing_fix(run.subjects[ours], neighbours)):
+        fix = repair_advice.sealing_fix(run.subjects[ours], _neighbours(graph, ours))
+        is_ended = partial(_is_ended, run, cause, ours)
+        # Which names are looked up matters only if the two extremes disagree.
+        if fix and is_ended(False) and (is_ended(True) or is_ended(None)):
             return fix
     return Fix()
 
