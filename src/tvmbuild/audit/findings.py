@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from keyword import iskeyword
 from typing import Literal
 
 from tvmbuild.audit.fixes import Fix
@@ -18,6 +19,25 @@ class Severity(StrEnum):
     @property
     def rank(self) -> int:
         return list(Severity).index(self)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """How a finding about a process comes about, which `--confirm` can run and watch."""
+
+    modules: tuple[str, ...]
+    """The modules to import, in order."""
+    loads: tuple[str, ...] = ()
+    """The installed paths of the libraries that the loader should then load, or try to."""
+    binding: tuple[str, str] | None = None
+    """Two such paths: a library, and the other one that some of the evidence should bind to."""
+
+    @property
+    def statement(self) -> str | None:
+        """None unless each module has a name that can be imported: names come from a wheel."""
+        words = [word for module in self.modules for word in module.split(".")]
+        is_valid = words and all(word.isidentifier() and not iskeyword(word) for word in words)
+        return f"import {', '.join(dict.fromkeys(self.modules))}" if is_valid else None
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,14 @@ class Finding:
     """The artifact at fault, which in a set can be another than the one that is harmed."""
     fingerprint: str = field(default="", compare=False, repr=False)
     """An id that one cause keeps from release to release. The audit fills it in; rules do not."""
+    scenario: Scenario | None = None
+    confirmed: bool | None = None
+    """What `--confirm` found: that it happens, that it does not, or None for neither."""
+
+    @property
+    def reproduce(self) -> str | None:
+        """The Python statement that brings it about, if it is about a process."""
+        return self.scenario.statement if self.scenario else None
 
     @property
     def count(self) -> int:

@@ -12,6 +12,8 @@ class Alternative:
     """What to do, in words. The commands, if there are any, complete the sentence."""
     commands: tuple[Command, ...] = ()
     remark: str = ""
+    is_for_author: bool = False
+    """Only who builds the wheel can do it, so it is left out for someone who installs."""
 
     def __str__(self) -> str:
         script = " && ".join(map(shlex.join, self.commands))
@@ -48,6 +50,11 @@ class Fix:
 
 def advice(text: str, *command: str) -> Fix:
     return Fix((Alternative(text, (command,) if command else ()),))
+
+
+def for_author(text: str, *command: str) -> Fix:
+    """Return advice for whoever builds the wheel, such as a linker flag."""
+    return Fix((Alternative(text, (command,) if command else (), is_for_author=True),))
 
 
 def run(*commands: Command, remark: str = "") -> Fix:

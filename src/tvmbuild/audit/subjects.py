@@ -9,7 +9,7 @@ from tvmbuild.abi.duplicate_names import Overlap
 from tvmbuild.abi.tvm_ffi.advisories import Hit
 from tvmbuild.abi.tvm_ffi.compatibility import Compatibility
 from tvmbuild.abi.tvm_ffi.records import Release
-from tvmbuild.audit.findings import Finding, Key, Severity
+from tvmbuild.audit.findings import Finding, Key, Scenario, Severity
 from tvmbuild.audit.fixes import Fix
 from tvmbuild.audit.policy.settings import Policy
 from tvmbuild.audit.results import Installation
@@ -127,8 +127,10 @@ class Subject:
         related: Sequence[Package] = (),
         culprit: Package | None = None,
         waivable: bool = True,
+        scenario: Scenario | None = None,
     ) -> Finding:
         others = tuple(other.distribution.artifact for other in related)
         rest = (detail, fix, key, tuple(evidence), repairable, others, waivable)
         at_fault = (culprit or self.package).distribution.artifact
-        return Finding(rule, severity, self.distribution.artifact, member, message, *rest, at_fault)
+        artifact = self.distribution.artifact
+        return Finding(rule, severity, artifact, member, message, *rest, at_fault, "", scenario)

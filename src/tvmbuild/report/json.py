@@ -33,6 +33,12 @@ class Finding(Struct, frozen=True, kw_only=True):
     repairable: Annotated[bool, Meta(description="Whether `tvmbuild repair` ends it.")]
     related: Annotated[tuple[str, ...], Meta(description="In a set, the others with a part in it.")]
     fingerprint: Annotated[str, Meta(description="The same for this cause in the next release.")]
+    reproduce: Annotated[
+        str | None, Meta(description="For a finding about a process, the statement that causes it.")
+    ] = None
+    confirmed: Annotated[
+        bool | None, Meta(description="With --confirm, whether it happened. Null if not known.")
+    ] = None
     evidence: Annotated[
         tuple[str, ...], Meta(description="Every name, mangled. Only with --verbose.")
     ] = ()
@@ -198,5 +204,7 @@ def _finding(finding: findings.Finding) -> Finding:
         repairable=finding.repairable,
         related=finding.related,
         fingerprint=finding.fingerprint,
+        reproduce=finding.reproduce,
+        confirmed=finding.confirmed,
         evidence=finding.evidence,
     )
