@@ -109,6 +109,7 @@ class Installer:
         keys = [*self.uv_settings["project-key"], *(name for name, _ in self._given)]
         return not (
             self.uv_settings.is_on("no-cache")
+            or self.settings["requirement"]  # A file that is included by its URL may do either.
             or any(redaction.redacted(url) != url for url in addresses)
             or any(re.search("cache-dir|proxy|-host|cert|tls", key) for key in keys)
         )
@@ -126,12 +127,13 @@ class Installer:
         action: str,
         *arguments: str | Path,
         text: str = "",
-        python: Path | str | None = None,
+        python: Path | None = None,
         folder: Path | None = None,
         variables: Mapping[str, str] = {},
     ) -> str:
-        """Return uv's output, with `text` as its input. If pip is the installer, it has pip's
-        network settings. Only a real `python`, which is for tvmbuild's own use, can build.
+        """Return uv's output, given `text` as its input and the installer's network settings.
+
+        It can build only if it is given a real `python`, which an audit never does.
         """
         ignored = (*_UV_PLACES, "VIRTUAL_ENV", "CONDA_PREFIX", *(() if self.is_uv else _UV_INDEXES))
         env = {k: v for k, v in self.environment.items() if not k.startswith(ignored)}
@@ -149,7 +151,12 @@ class Installer:
         return run_uv(action, [*arguments, *options], env, folder or self.folder, text)
 
     def uv_pip(
-        self, action: str, *arguments: str | Path, variables: Mapping[str, str] = {}, **more: str
+        self,
+        action: str,
+        *arguments: str | Path,
+        text: str = "",
+        python: Path | None = None,
+        variables: Mapping[str, str] = {},
     ) -> str:
         """Run a command of `uv pip` on the indexes of the user's installer."""
         if not self.is_uv:
@@ -157,7 +164,6 @@ class Installer:
             arguments = (*arguments, *(["--no-index"] if self.settings.is_on("no-index") else []))
         if arguments[0] == "compile" and self.uv_settings["output-file"]:
             arguments = (*arguments, "--output-file", self.scratch / "pylock.toml")
-        text, python = more.get("text", ""), more.get("python")
         return self.uv(action, "pip", *arguments, text=text, python=python, variables=variables)
 
     @property
@@ -203,21 +209,10 @@ class Installer:
         return variables | ({"UV_OFFLINE": "1"} if pip.is_on("offline") else {})
 
     def _guarded_pip(self, action: str, arguments: list[str | Path], text: str) -> str:
-        guard = [
-            sys.executable,
-            "-P",
-            "-E",
-            "-Xutf8",
-            str(Path(__file__).with_name("pip_guard.py")),
-        ]
-        env = self.environment | {
-            "PIP_PYTHON": "",
-            "FORCE_COLOR": "",
-            "TTY_COMPATIBLE": "0",
-            "PIP_NO_COLOR": "1",
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        }
-        done = _run([*guard, *arguments], env, None, text)
+        guard = Path(__file__).with_name("pip_guard.py")
+        env = self.environment | {"PIP_PYTHON": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        env |= {"PIP_NO_COLOR": "1", "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
+        done = _run([sys.executable, "-PE", "-Xutf8", guard, *arguments], env, None, text)
         if done.returncode:
             said = "\n".join((done.stdout + done.stderr).strip().splitlines()[-25:])
             raise UnresolvableError(f"cannot {action}:\n{said}")

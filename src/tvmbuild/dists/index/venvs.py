@@ -48,7 +48,7 @@ def install(
         for name, listed in (("overrides", [*overrides]), ("excludes", [*excludes])):
             (path := installer.scratch / f"{name}.txt").write_text("\n".join(listed), "utf-8")
             command += [f"--{name}={path}"] if listed else []
-        installer.uv_pip("install the wheels", *command, text="\n".join(lines), python=str(python))
+        installer.uv_pip("install the wheels", *command, text="\n".join(lines), python=python)
 
 
 def resolve(requirements: Iterable[str], python: str, platform: str) -> list[Requirement]:

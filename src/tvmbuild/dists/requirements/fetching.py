@@ -120,6 +120,7 @@ def _has_stated_hash(package: Package, resolver: Resolver) -> bool:
 def _suits_uv(package: Package, resolver: Resolver) -> bool:
     is_known = package.sha256 and _has_stated_hash(package, resolver)
     is_listed = package.kind == "wheel" and not package.is_linked
+    is_listed &= "?" not in package.url  # uv's cache would record a token in the query.
     can_link = sys.platform != "win32" and resolver.installer.may_cache
     return bool(is_known and is_listed and can_link)
 

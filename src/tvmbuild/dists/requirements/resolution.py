@@ -1,7 +1,6 @@
-"""Have the user's installer say which files a request installs. No wheel is fetched here."""
+"""Have the user's installer say which files are installed. No wheel is fetched here."""
 
 import os
-import re
 import shutil
 import tomllib
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ from tvmbuild.errors import ConfigError, FetchError
 
 _FOR_UV = ("no-binary", "only-binary", "constraint", "requirement")
 """The options of pip that uv takes as they are. The installer hands it the indexes."""
+_REPOSITORIES = ("git+", "hg+", "svn+", "bzr+")
 _Lock = tuple[dict[str, Any], Path]
 """A pylock, and the folder from which its paths start."""
 
@@ -62,7 +62,7 @@ class Resolver:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the request is a lock. Hashes on every line make a requirements file one."""
+        """Whether the input is a lock. Hashes on every line make a requirements file one."""
         wanted = [line for line in self.spec.lines if not line.option]
         return self.spec.is_lock or bool(wanted and all(line.hashes for line in wanted))
 
@@ -122,9 +122,7 @@ class Resolver:
     def _of_lines_without_unreachable(self) -> list[Package]:
         """A repository is not read in any case, so one that cannot be cloned stops nothing."""
         lines = self.spec.lines
-        linked = [
-            line for line in lines if line.name and re.match(r"(git|hg|svn|bzr)\+", line.place)
-        ]
+        linked = [line for line in lines if line.name and line.place.startswith(_REPOSITORIES)]
         try:
             return self._of_lines(lines)
         except FetchError:
@@ -132,13 +130,11 @@ class Resolver:
                 raise
         packages = self._of_lines([line for line in lines if line not in linked])
         self._remark = "the requirements from version control could not be resolved"
-        holds = self.spec.interpreter.holds
-        names = {
-            line.name for line in linked if line.requirement and holds(line.requirement.marker)
-        }
-        return [p for p in packages if p.name not in names] + [
-            Package(n, None, "vcs") for n in names
-        ]
+        by_name = {package.name: package for package in packages}
+        for line in linked:
+            if line.requirement and self.spec.interpreter.holds(line.requirement.marker):
+                by_name[line.name] = Package(line.name, None, "vcs")
+        return [*by_name.values()]
 
     def _of_lines(self, lines: list[Line]) -> list[Package]:
         installer = self.installer
@@ -204,22 +200,12 @@ class Resolver:
                 options = (*{*options, "--prerelease=allow"},)
             options += tuple(f"--exclude-newer={date}" for date in pip["uploaded-prior-to"][-1:])
         text = "\n".join([*map(self._for_uv, lines), f"-c {pins.as_uri()}"])
+        command = ["compile", "-", "--format=pylock.toml", "--no-universal", *machine, *options]
+        command += self._groups
 
         def compile_(variables: dict[str, str]) -> _Lock:
-            output = installer.uv_pip(
-                self._action,
-                *(
-                    "compile",
-                    "-",
-                    "--format=pylock.toml",
-                    "--no-universal",
-                    *machine,
-                    *options,
-                    *self._groups,
-                ),
-                variables=machine_variables | variables,
-                text=text,
-            )
+            variables |= machine_variables
+            output = installer.uv_pip(self._action, *command, text=text, variables=variables)
             return tomllib.loads(output), installer.folder
 
         return self._selected(*self._sdists.resolve(compile_))
