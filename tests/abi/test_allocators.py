@@ -87,9 +87,9 @@ def test_a_release_without_a_record_is_caught_by_its_headers(ffi_wheel, strings,
 
 
 def test_a_record_without_allocators_passes_no_shared_deleter(strings):
-    outdated = msgspec.structs.replace(records.find(OLD), allocators=None)
+    unread = msgspec.structs.replace(records.find(OLD), allocators={})
 
-    assert ("unknown", "not-analysed") in kinds(as_on_macos(strings(OLD)), outdated)
+    assert ("unknown", "not-analysed") in kinds(as_on_macos(strings(OLD)), unread)
 
 
 def release_that_frees(statement):

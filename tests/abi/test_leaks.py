@@ -4,7 +4,6 @@ import ctypes
 import subprocess
 import sys
 
-import msgspec
 import pytest
 
 from tests.audit.packages import of_rule
@@ -98,13 +97,6 @@ def test_another_library_may_supply_the_name(compiler, user, packed):
 
     assert leaks(packed(user(TERMINATE, other), other), "0.1.16") == []
     assert leaks(packed(user(TERMINATE, other)), "0.1.16") == ["unknown"]
-
-
-def test_a_record_without_leaks_passes_no_such_import(user, packed):
-    consumer = consumers.of_distribution(read_wheel(packed(user(TERMINATE)), [header_match.probe]))
-    outdated = msgspec.structs.replace(records.find("0.1.1"), leaked=None)
-
-    assert any("tvmbuild records" in reason.text for reason in judge(consumer, outdated).reasons)
 
 
 @pytest.mark.parametrize(

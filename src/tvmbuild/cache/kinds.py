@@ -20,7 +20,7 @@ class Kind:
     summary: str
     entries: Callable[[Path], Iterator[Path]]
     """Under a cache's root, the files and folders that can each be deleted whole."""
-    is_a_tools: bool = False
+    is_external: bool = False
     """True if another program, such as uv, fills it, so that it has no marks of tvmbuild's."""
 
 
@@ -103,7 +103,7 @@ def _tool_cache(name: str, summary: str) -> Kind:
     def entries(root: Path) -> Iterator[Path]:
         return iter(_matching(root, name) if storage.is_own(root) else [])
 
-    return Kind(name, summary, entries, is_a_tools=True)
+    return Kind(name, summary, entries, is_external=True)
 
 
 KINDS = {

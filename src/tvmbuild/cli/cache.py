@@ -85,7 +85,7 @@ def _chosen(names: Sequence[str], everything: bool) -> list[Kind]:
 
 
 def _note_shared(root: Path, names: Sequence[str]) -> None:
-    unknown = [name for name in names if KINDS[name].is_a_tools and (root / name).is_dir()]
+    unknown = [name for name in names if KINDS[name].is_external and (root / name).is_dir()]
     if unknown and not storage.is_own(root):
         print(
             f"left out: {', '.join(unknown)}; the folder was not empty when tvmbuild first used "

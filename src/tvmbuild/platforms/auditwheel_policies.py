@@ -11,7 +11,7 @@ from tvmbuild.errors import TvmbuildError
 
 @cache
 def policies(family: str) -> list[dict[str, Any]]:
-    """auditwheel's `manylinux`, `musllinux` or `android` policies, the oldest platform first."""
+    """Return auditwheel's `manylinux`, `musllinux` or `android` policies, the oldest first."""
     # Located and not imported: it has no supported API, and only its data is wanted.
     spec = util.find_spec("auditwheel")
     path = Path(spec.origin if spec and spec.origin else "").parent / f"policy/{family}-policy.json"

@@ -32,7 +32,7 @@ class Offer:
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """(3, 4, 30) for `3.4.30` and `GLIBCXX_3.4.30`; empty for such as `GLIBC_ABI_DT_RELR`."""
+    """Return (3, 4, 30) for `3.4.30` and `GLIBCXX_3.4.30`, and () for `GLIBC_ABI_DT_RELR`."""
     match = re.fullmatch(r"(?:[A-Z]+_)?(\d{1,9}(?:\.\d{1,9})*)", version)
     return tuple(map(int, match[1].split("."))) if match else ()
 

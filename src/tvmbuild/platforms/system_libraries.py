@@ -58,7 +58,7 @@ def on_platform(name: str, binary: Binary, platforms: Iterable[str]) -> bool:
 
 
 def never_bundled() -> list[str]:
-    """Patterns, in lower case, for what a process must have one copy of, or the machine's own."""
+    """Return lower-case patterns for libraries that must be the machine's, or one per process."""
     return ["libtvm_ffi*", *_known()["drivers"], *_known()["toolkits"]]
 
 

@@ -114,7 +114,7 @@ def wheel_tags(python: str, platforms: Sequence[str]) -> Iterator[Tag]:
 
 
 def normal(name: str) -> str:
-    """Names of recipes, stacks and targets ignore case, and `_` is `-`."""
+    """Return the name of a recipe, a stack or a target in lower case, with `-` for `_`."""
     return name.lower().replace("_", "-")
 
 

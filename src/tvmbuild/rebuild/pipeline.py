@@ -89,7 +89,7 @@ def require_usable_folders(options: Options) -> None:
 def _build_plan(
     plan: Plan, made: dict[str, list[Path]], output: Path, options: Options, progress: Progress
 ) -> Iterator[Built]:
-    """`made` holds the stored files of each job's latest build, and is kept up to date."""
+    """Yield each job's build, and record its stored files in `made`."""
     progress.step(f"{plan.target.name}: toolchain")
     toolchain = prefixes.install(plan.target)
     work_root = options.work_root or storage.cache_dir() / "work"

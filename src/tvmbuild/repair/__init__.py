@@ -124,7 +124,7 @@ def _with_final_path(result: Result, destination: Path) -> Result:
 
 
 def _read_neighbours(names: Iterable[str | Path], wheel: Distribution) -> list[Distribution]:
-    """Read the `--with` inputs, leaving out any copy of the wheel that is being repaired."""
+    """Return the `--with` inputs, leaving out any copy of the wheel that is being repaired."""
     assert wheel.metadata
     paths = {os.path.realpath(path): path for name in names for path in inputs.locate(name)}
     paths.pop(os.path.realpath(wheel.path), None)

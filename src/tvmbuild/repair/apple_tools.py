@@ -13,7 +13,7 @@ _FROM_LLVM = {
 
 
 def install(folder: Path, toolchain: Callable[[], Path] | None) -> bool:
-    """Fill a folder from LLVM's programs, on PATH or in the toolchain. False if there are none."""
+    """Fill a folder from LLVM's programs, on PATH or in the toolchain. Return False if none."""
     found = {name: shutil.which(program) for name, program in _FROM_LLVM.items()}
     if None not in found.values():
         _write(folder, found)

@@ -42,7 +42,7 @@ class Draft:
 
 
 def read(path: Path) -> Distribution:
-    """Read a wheel, and refuse it if it is damaged: a rewritten RECORD would hide the damage."""
+    """Return a wheel's facts. A damaged one is refused, as a new RECORD would hide the damage."""
     wheel = read_wheel(path, probes())
     faults = [f"{member} cannot be read: {why}" for member, why in wheel.unreadable.items()]
     faults += [": ".join([d.problem, *d.members[:1]]) for d in wheel.defects if d.fatal]

@@ -81,7 +81,7 @@ def find(native: Native) -> Leaks:
 
 
 def _is_inline_ffi(symbol: Symbol) -> bool:
-    """Code that has the layouts of one release's headers compiled in.
+    """Return whether a symbol is code with the layouts of one release's headers compiled in.
 
     Typeinfo is left: it has no layout, and is how one library catches another's `Error`.
     """
@@ -94,7 +94,7 @@ def _is_inline_ffi(symbol: Symbol) -> bool:
 
 
 def _came_with_llvm(symbol: Symbol, elsewhere: set[str | None]) -> bool:
-    """Hundreds of LLVM's names are in no namespace, or in others, so all are suspect."""
+    """Return whether a symbol may be LLVM's, hundreds of which are outside its namespaces."""
     name = symbol.name
     if not name.startswith("_Z"):
         # LLVM's C functions are known by name. Any other is somebody's API, which dlsym may ask

@@ -30,9 +30,13 @@ def changes(
     graph: LinkGraph, package: Package, hidden: Names, protected: Names
 ) -> Iterator[Change]:
     """Yield each reference of the package's binaries that would get another definition."""
-    asked = _at_stake(graph, package, set().union(*hidden.values(), *protected.values()))
+    asked = _rebindable_references(
+        graph, package, set().union(*hidden.values(), *protected.values())
+    )
+    if not asked:
+        return
     seen: set[tuple[Node, str, Node]] = set()
-    for at_worst, load in _ways_to_load(graph, package) if asked else ():
+    for at_worst, load in _load_orders(graph, package):
         before = Process(graph, at_worst=at_worst)
         after = Process(graph, at_worst=at_worst, hidden=hidden, protected=protected)
         load(before)
@@ -45,13 +49,15 @@ def changes(
                     yield Change(user, symbol.name, old, new)
 
 
-def _at_stake(graph: LinkGraph, package: Package, names: set[str]) -> dict[Node, list[Symbol]]:
+def _rebindable_references(
+    graph: LinkGraph, package: Package, names: set[str]
+) -> dict[Node, list[Symbol]]:
     """Return each binary's references to these names that another library could answer.
 
     Left out is the standard library's inline code, whose copies can always take each other's place.
     """
     definers: dict[str, list[Node]] = defaultdict(list)
-    for node in (node for one in graph.packages for node in one.loadable):
+    for node in (node for other in graph.packages for node in other.loadable):
         for name in node.exports.among(names):
             definers[name].append(node)
 
@@ -75,7 +81,7 @@ def _at_stake(graph: LinkGraph, package: Package, names: set[str]) -> dict[Node,
 
 def unwanted(changed: list[Change], leaks_of: Callable[[Node], Leaks]) -> list[Change]:
     """Return the changes that are not of a kind that sealing sets out to make."""
-    crossing = Counter((one.user, one.before.library) for one in changed)
+    crossing = Counter((change.user, change.before.library) for change in changed)
 
     def is_meant(change: Change, code: MachineCode) -> bool:
         user, name, before, after = change
@@ -101,22 +107,22 @@ def unwanted(changed: list[Change], leaks_of: Callable[[Node], Leaks]) -> list[C
         return [change for change in changed if not is_meant(change, code)]
 
 
-def _ways_to_load(
+def _load_orders(
     graph: LinkGraph, package: Package
 ) -> Iterator[tuple[bool, Callable[[Process], None]]]:
-    """Yield each way with whether it takes the loads of unknown mode to be global."""
+    """Yield each order of loading, with whether it takes loads of unknown mode to be global."""
 
     def imported(process: Process) -> None:
         process.start()
-        for one in (*graph.imported_by(package)[::-1], package):
-            process.import_package(one)
+        for imported_package in (*graph.imported_by(package)[::-1], package):
+            process.import_package(imported_package)
 
     dlopen_calls = graph.dlopen_calls(package)
     yield False, imported
-    if any(one.doubt for one in dlopen_calls):
+    if any(call.doubt for call in dlopen_calls):
         yield True, imported
     # The functions that load can be called in any order.
-    yield False, partial(_open, [(one.library, one.mode) for one in reversed(dlopen_calls)])
+    yield False, partial(_open, [(call.library, call.mode) for call in reversed(dlopen_calls)])
     for node in (node for node in package.loadable if len(graph.closure(node)) > 1):
         yield False, partial(_open, [(node, Mode(is_global=node.binary.kind == "executable"))])
 

@@ -40,7 +40,7 @@ class Board(Protocol):
 
 
 @dataclass(frozen=True)
-class Here:
+class LocalBoard:
     python: str
     emulator: tuple[str, ...]
     home: Path

@@ -35,7 +35,7 @@ def verify_on_target(
     archive = deployment.find_archive(paths)
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        board: Board = boards.Here(str(tools.python), tools.emulator, scratch)
+        board: Board = boards.LocalBoard(str(tools.python), tools.emulator, scratch)
         if ssh:
             board = stack.enter_context(boards.over_ssh(ssh, tools.target, tools.python_version))
         checks = _wheel_checks(groups, tools, board, scratch, timeout, announce)
@@ -62,7 +62,7 @@ def verify_on_target(
 def _test(
     wheel: Wheel, group: Sequence[Wheel], tools: Tools, board: Board, project: Path, timeout: float
 ) -> Outcome:
-    if not isinstance(board, boards.Here):
+    if not isinstance(board, boards.LocalBoard):
         return Outcome(wheel.test_name, board.label, "skipped", 0, "it is not run over SSH")
     with scratch_folder() as scratch:
         wanted: list[str | Path] = [*(each.path for each in group), *wheel.test_requires]

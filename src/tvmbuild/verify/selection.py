@@ -40,7 +40,7 @@ class Scenario(Table, frozen=True):
         return self.outcome_of(child, label)
 
     def outcome_of(self, child: Callable[[], processes.Exit], label: str) -> Outcome:
-        """Call `child`, which runs the scenario. To exit 0 before the last step is to fail."""
+        """Return the outcome of `child`, which runs the scenario. An early exit 0 fails."""
 
         def whole() -> processes.Exit:
             done = child()

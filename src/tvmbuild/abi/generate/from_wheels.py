@@ -26,7 +26,7 @@ Compilers = Callable[[str], Path | None]
 
 
 def release_of(runtime: Distribution, compilers: Compilers = lambda _: None) -> Release:
-    """Describe a tvm-ffi wheel from its contents, not its version.
+    """Return the record of a tvm-ffi wheel, made from its contents and not from its version.
 
     The layouts come from a recorded release with the same headers, or else from a compiler. With
     neither, they stay unknown.

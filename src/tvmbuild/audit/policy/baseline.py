@@ -24,7 +24,7 @@ _MOST_NAMES = 50
 """A saved file lists so many names. For more it has a sketch, which takes schema 2."""
 
 
-class Many(Table, frozen=True):
+class SketchedNames(Table, frozen=True):
     """Stands in a saved file for a long list of names."""
 
     count: int
@@ -34,10 +34,10 @@ class Many(Table, frozen=True):
         sketches.decode(self.sketch)
 
 
-Names = tuple[str, ...] | Many
+Names = tuple[str, ...] | SketchedNames
 
 
-class Known(Table, frozen=True):
+class SavedFinding(Table, frozen=True):
     """One finding on one member."""
 
     rule: str
@@ -55,7 +55,7 @@ class Entry(Table, frozen=True):
     package: str
     platform: str
     abi: str
-    findings: tuple[Known, ...]
+    findings: tuple[SavedFinding, ...]
     exports: Mapping[str, Names]
 
     def knows(self, finding: Finding, cause: str) -> list[bool]:
@@ -71,7 +71,7 @@ class Entry(Table, frozen=True):
 
     def outdated(
         self, findings: Iterable[tuple[Finding, str]]
-    ) -> Iterator[tuple[Known, Difference | None]]:
+    ) -> Iterator[tuple[SavedFinding, Difference | None]]:
         """Yield each entry of which some names are gone, or with None, of which nothing is left."""
         now: dict[tuple[str, str, str], set[str]] = defaultdict(set)
         for finding, cause in findings:
@@ -90,7 +90,7 @@ class Baseline(Table, frozen=True):
 
 
 def difference(earlier: Names, names: Set[str]) -> Difference:
-    if isinstance(earlier, Many):
+    if isinstance(earlier, SketchedNames):
         return sketches.difference(earlier.sketch, names)
     return Difference(names - set(earlier), len(set(earlier) - names), is_exact=True)
 
@@ -100,7 +100,7 @@ def entry(distribution: Distribution, findings: Iterable[tuple[Finding, str]]) -
     known = []
     for finding, cause in findings:
         known += [
-            Known(
+            SavedFinding(
                 finding.rule,
                 finding.severity,
                 cause,
@@ -141,9 +141,11 @@ def compare(before: Entry | None, distribution: Distribution) -> Comparison:
         changed = difference(old, new)
         if changed.added or changed.removed or not changed.is_exact:
             added = tuple(sorted(changed.added)) if changed.is_exact else ()
-            removed = () if isinstance(old, Many) else tuple(sorted(set(old) - new))
+            removed = () if isinstance(old, SketchedNames) else tuple(sorted(set(old) - new))
             is_named = changed.is_exact and len(removed) == changed.removed
-            counts = (old.count, len(new)) if isinstance(old, Many) and not is_named else None
+            counts = (
+                (old.count, len(new)) if isinstance(old, SketchedNames) and not is_named else None
+            )
             changes.append(ExportChange(spelled.get(member, member), added, removed, counts))
     return Comparison(before.artifact, tuple(changes))
 
@@ -187,9 +189,9 @@ def encode(baseline: Baseline) -> str:
 
 def _shortened(whole: Entry) -> Entry:
     def short(names: Names) -> Names:
-        if isinstance(names, Many) or len(names) <= _MOST_NAMES:
+        if isinstance(names, SketchedNames) or len(names) <= _MOST_NAMES:
             return names
-        return Many(len(names), sketches.sketch(names))
+        return SketchedNames(len(names), sketches.sketch(names))
 
     findings = tuple(
         structs.replace(finding, names=short(finding.names)) for finding in whole.findings

@@ -30,7 +30,7 @@ def sketch(names: Iterable[str]) -> str:
 
 
 def decode(text: str) -> list[list[int]]:
-    """Raises ValueError for text that is no sketch."""
+    """Return the cells of a sketch. Raises ValueError for text that is no sketch."""
     data = base64.b64decode(text, validate=True)
     if len(data) != 3 * _WIDTH * _CELL.size:
         raise ValueError("a `sketch` has the wrong length")

@@ -42,13 +42,13 @@ class ProjectBuild(Build, frozen=True):
     test: TestCommand | None = None
 
 
-class _Ours(msgspec.Struct):
+class _TvmbuildTable(msgspec.Struct):
     schema: int = 1
     build: ProjectBuild = ProjectBuild()
 
 
 class _Tools(msgspec.Struct):
-    tvmbuild: _Ours = msgspec.field(default_factory=_Ours)
+    tvmbuild: _TvmbuildTable = msgspec.field(default_factory=_TvmbuildTable)
 
 
 class _BuildSystem(msgspec.Struct):

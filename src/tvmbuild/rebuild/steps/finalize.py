@@ -39,7 +39,7 @@ class BuildRecord(Table, frozen=True):
 def finish(
     raw: Path, plan: Plan, job: Job, workspace: Workspace, folder: Path, progress: Progress
 ) -> Path:
-    """Write the finished wheel into `folder`."""
+    """Write the finished wheel into `folder`, and return its path."""
     step = Step(job.name, "finish", workspace.logs, progress)
     check_contents(raw, job)
     _check_lists_were_used(job, workspace)
@@ -156,7 +156,7 @@ def _ffi_specifier(wheel: Distribution, job: Job, progress: Progress) -> str | N
 
 
 def _pinned(content: bytes, declared: Metadata, specifier: str) -> bytes:
-    """Require this tvm-ffi, whatever the source allows and even if it forgot to say."""
+    """Return METADATA that requires this tvm-ffi, whatever the source allows or omits."""
     content = metadata.with_specifier(content, FFI_DISTRIBUTION, lambda _: specifier)
     if any(not line.marker for line in declared.requires_on(FFI_DISTRIBUTION)):
         return content

@@ -22,7 +22,7 @@ FAIL_ON = Severity.WARNING
 
 
 def audit_wheel(name: str, wheel: Path, earlier: Mapping[str, Path], plan: Plan) -> Result:
-    """Judge a wheel with each set of the `earlier` ones that it may share a process with.
+    """Return a wheel's audit with each set of `earlier` wheels that may share its process.
 
     Wheels go by distribution name. The result is that of the first set that fails, if any does.
     """

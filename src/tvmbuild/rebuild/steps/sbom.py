@@ -17,7 +17,7 @@ _Entry = dict[str, Any]
 
 
 def components(job: Job, ffi: Job, target: LockedTarget, seen: Iterable[str] = ()) -> list[_Entry]:
-    """`seen` names what was found in the binaries, which a project need not declare."""
+    """Return the SBOM's components: the declared ones, and those `seen` in the binaries."""
     declared = {component.name.lower(): component for component in job.recipe.wheel.contains}
     for name in seen:
         declared.setdefault(name.lower(), Component(name))

@@ -30,7 +30,7 @@ class Untracked:
 
 
 def of(checkout: Path) -> Untracked:
-    """Ask git. Without git or a repository nothing is left out, which is so under pip too."""
+    """Return the files that git does not track. Without git or a repository there are none."""
     listing = ("ls-files", "-z", "--recurse-submodules", "--", ".", ":(exclude,attr:export-ignore)")
     if (tracked := _git(checkout, *listing)) is None:
         return Untracked()

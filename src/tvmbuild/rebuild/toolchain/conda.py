@@ -36,7 +36,7 @@ def _repodata_folder() -> Iterator[Path]:
 
 
 def resolve(specs: Sequence[str], arch: str, glibc: str) -> CondaPackages:
-    """Solve for any machine with this glibc, not for the one that happens to run the solver."""
+    """Return packages that suit any machine with this glibc, and not only this machine."""
     return _solve(specs, SUBDIRS[arch], {"__glibc": glibc, "__linux": "4.18", "__unix": "0"})
 
 
