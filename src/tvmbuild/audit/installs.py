@@ -11,7 +11,7 @@ from tvmbuild.audit.request import Progress, Request
 from tvmbuild.audit.results import Artifact, FromSource, Installation, Origin, Result
 from tvmbuild.dists.index.urls import as_url, local_file
 from tvmbuild.dists.requirements import fetching, origins, reading
-from tvmbuild.dists.requirements.pylock import Package
+from tvmbuild.dists.requirements.pylock import LockedPackage
 from tvmbuild.dists.requirements.resolution import Install, Resolver
 from tvmbuild.dists.requirements.spec import InstallSpec, Location
 from tvmbuild.dists.source import metadata, purity, stand_ins
@@ -89,20 +89,20 @@ def auditor(
         yield Auditor(resolver, request, progress, on_download)
 
 
-def _as_target(package: Package, spec: InstallSpec) -> str:
+def _as_target(package: LockedPackage, spec: InstallSpec) -> str:
     """Return the argument that gives another command this wheel."""
     if spec.interpreter.is_current and not (spec.is_lock or package.is_linked):
         return f"{package.name}=={package.version}"
     return str(local_file(package.url) or f"{package.name} @ {redacted(package.url)}")
 
 
-def _is_worth_fetching(package: Package) -> bool:
+def _is_worth_fetching(package: LockedPackage) -> bool:
     is_small = (package.size or 0) <= purity.MAX_SIZE
     return package.kind == "wheel" or (package.kind == "sdist" and is_small)
 
 
 def _from_source(
-    package: Package, archive: Path | None, spec: InstallSpec
+    package: LockedPackage, archive: Path | None, spec: InstallSpec
 ) -> tuple[FromSource, list[str]]:
     """Return what can be told of a package that has no wheel, and its requirements."""
     folder, stated = local_file(package.url), None

@@ -12,7 +12,7 @@ from tvmbuild.linking.families.tvm_ffi import is_ffi_library
 
 LLVM = "LLVM"
 FFI = "inline tvm-ffi"
-BESIDE_LLVM = "linked in with LLVM"
+LINKED_WITH_LLVM = "linked in with LLVM"
 
 # What a host finds by name: Python's entry points, tvm-ffi's functions and metadata, the context
 # slots that its module loader fills, and TVM's C API.
@@ -76,7 +76,7 @@ def find(native: Native) -> Leaks:
         elif name in sources and not involves_llvm(name):
             continue
         elif has_llvm and _came_with_llvm(symbol, elsewhere):
-            sources[name] = BESIDE_LLVM
+            sources[name] = LINKED_WITH_LLVM
     return Leaks(sources, linked_in, has_llvm)
 
 

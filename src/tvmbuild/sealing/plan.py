@@ -74,7 +74,7 @@ class Planner:
             everywhere = True
 
     def _preserve(
-        self, change: proof.Change, found: dict[Node, Decision], *, everywhere: bool
+        self, change: proof.Rebinding, found: dict[Node, Decision], *, everywhere: bool
     ) -> None:
         """Take from the decisions what would change a binding."""
         user, name, (winner, _), _ = change
@@ -135,7 +135,7 @@ class Planner:
                 yield use.symbol.name, f"imported by {use.user.member}"
 
     def _shared(self, node: Node, sources: dict[str, str]) -> Iterator[tuple[str, str]]:
-        """The leaked names for which this library must go on binding to another's copy."""
+        """Yield the leaked names for which a library must go on binding to another's copy."""
         ours = node.exports
         others = importers.siblings(self.graph, node)
         for other in others:
@@ -161,11 +161,11 @@ class Planner:
                 source = sources[symbol.name]
                 if symbol.name.startswith(_TYPEINFO):
                     # libc++ compares the addresses when it matches an exception to a handler.
-                    is_one = related
-                elif source == leaks.BESIDE_LLVM and leaks.LLVM in apart:
+                    must_share = related
+                elif source == leaks.LINKED_WITH_LLVM and leaks.LLVM in apart:
                     inline = symbol.binding != "global" and not leaks.involves_llvm(symbol.name)
-                    is_one = inline and (related or symbol.binding == "unique")
+                    must_share = inline and (related or symbol.binding == "unique")
                 else:
-                    is_one = source not in apart and (related or symbol.binding == "unique")
-                if is_one:
+                    must_share = source not in apart and (related or symbol.binding == "unique")
+                if must_share:
                     yield symbol.name, f"one object with the copy in {other.member}"

@@ -18,7 +18,7 @@ from tvmbuild.sealing import leaks
 from tvmbuild.sealing.leaks import Leaks
 
 
-class Change(NamedTuple):
+class Rebinding(NamedTuple):
     user: Node
     name: str
     before: Definition
@@ -28,7 +28,7 @@ class Change(NamedTuple):
 
 def changes(
     graph: LinkGraph, package: Package, hidden: Names, protected: Names
-) -> Iterator[Change]:
+) -> Iterator[Rebinding]:
     """Yield each reference of the package's binaries that would get another definition."""
     asked = _rebindable_references(
         graph, package, set().union(*hidden.values(), *protected.values())
@@ -46,7 +46,7 @@ def changes(
                 old, new = before.bind(user, symbol), after.bind(user, symbol)
                 if old and old != new and (key := (user, symbol.name, old.library)) not in seen:
                     seen.add(key)
-                    yield Change(user, symbol.name, old, new)
+                    yield Rebinding(user, symbol.name, old, new)
 
 
 def _rebindable_references(
@@ -79,11 +79,11 @@ def _rebindable_references(
     return {user: symbols for user, symbols in found.items() if symbols}
 
 
-def unwanted(changed: list[Change], leaks_of: Callable[[Node], Leaks]) -> list[Change]:
+def unwanted(changed: list[Rebinding], leaks_of: Callable[[Node], Leaks]) -> list[Rebinding]:
     """Return the changes that are not of a kind that sealing sets out to make."""
     crossing = Counter((change.user, change.before.library) for change in changed)
 
-    def is_meant(change: Change, code: MachineCode) -> bool:
+    def is_meant(change: Rebinding, code: MachineCode) -> bool:
         user, name, before, after = change
         if after is None or after.library is not user:
             return False
@@ -94,7 +94,7 @@ def unwanted(changed: list[Change], leaks_of: Callable[[Node], Leaks]) -> list[C
             return is_inline or is_foreign or winner.promotes_inline_code
         if is_inline and not (leaks.has_identity(before.symbol) or collisions.matters(name)):
             return True
-        if source in (leaks.LLVM, leaks.BESIDE_LLVM):
+        if source in (leaks.LLVM, leaks.LINKED_WITH_LLVM):
             # Two whole LLVMs cannot have worked as one.
             is_whole = leaks_of(user).has_llvm and leaks_of(winner).has_llvm
             if is_whole and (is_foreign or crossing[user, winner] > FEW):

@@ -15,7 +15,7 @@ import msgspec
 import requests
 import urllib3
 
-from tvmbuild.dists.index.settings import Settings
+from tvmbuild.dists.index.settings import IndexSettings
 from tvmbuild.dists.index.urls import local_file, without_credentials
 from tvmbuild.errors import FetchError
 
@@ -65,7 +65,7 @@ class _SystemTrust(requests.adapters.HTTPAdapter):
 
 
 class Client:
-    def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+    def __init__(self, settings: IndexSettings, environment: Mapping[str, str]) -> None:
         """`environment` is for the keyring program."""
         self._settings, self._environment, self.session = settings, environment, requests.Session()
         retries = int(settings.last("retries") or os.environ.get("UV_HTTP_RETRIES") or 3)

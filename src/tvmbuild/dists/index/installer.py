@@ -18,7 +18,7 @@ from typing import Self
 
 from tvmbuild import redaction, storage
 from tvmbuild.dists.index import settings
-from tvmbuild.dists.index.settings import LOCATIONS, Settings
+from tvmbuild.dists.index.settings import LOCATIONS, IndexSettings
 from tvmbuild.dists.index.urls import local_file, without_credentials
 from tvmbuild.errors import ConfigError, FetchError
 
@@ -78,17 +78,19 @@ class Installer:
         return not any(self._pip_settings[name] for name in (*_NAMES_INDEX, "proxy", "cert"))
 
     @cached_property
-    def uv_settings(self) -> Settings:
+    def uv_settings(self) -> IndexSettings:
         return settings.of_uv(self.folder)
 
     @cached_property
-    def _pip_settings(self) -> Settings:
+    def _pip_settings(self) -> IndexSettings:
         return settings.of_pip(self._guarded_pip("read pip's settings", ["config", "list"], ""))
 
     @cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> IndexSettings:
         """The settings of the user's installer, with those of the requirements file."""
-        merged = Settings(dict((self.uv_settings if self.is_uv else self._pip_settings).options))
+        merged = IndexSettings(
+            dict((self.uv_settings if self.is_uv else self._pip_settings).options)
+        )
         for name, value in self._given:
             if name == "index-url" and not self.is_uv:  # pip then forgets the extra indexes too.
                 merged.options["extra-index-url"] = []
@@ -194,7 +196,7 @@ class Installer:
         return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
     def _network_of_pip(self, env: Mapping[str, str]) -> dict[str, str]:
-        pip, variables = Settings() if self.is_uv else self.settings, {}
+        pip, variables = IndexSettings() if self.is_uv else self.settings, {}
         if cert := pip.last("cert"):
             variables["SSL_CERT_DIR" if Path(cert).is_dir() else "SSL_CERT_FILE"] = cert
         if client_cert := pip.last("client-cert"):

@@ -27,7 +27,7 @@ _UV_VARIABLES = {
 
 
 @dataclass(repr=False)
-class Settings:
+class IndexSettings:
     """The values of each option, by its name in pip or uv. They may hold passwords."""
 
     options: dict[str, list[str]] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Settings:
         return known.get(without_credentials(url).rstrip("/"), url)
 
 
-def of_pip(config_list: str) -> Settings:
+def of_pip(config_list: str) -> IndexSettings:
     """Return what the output of `pip config list` sets for `pip install`."""
     sections: dict[str, dict[str, str]] = {"global": {}, "download": {}, "install": {}, ":env:": {}}
     for section, name, value in re.findall(r"(?m)^([^.\s]+)\.([\w-]+)=(['\"].*)$", config_list):
@@ -63,7 +63,7 @@ def of_pip(config_list: str) -> Settings:
     if sections["install"].keys() & LOCATIONS:
         del sections["download"]
     values = {name: value for part in sections.values() for name, value in part.items() if value}
-    settings = Settings()
+    settings = IndexSettings()
     settings.add("cert", *filter(None, map(os.getenv, ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"))))
     for name, value in values.items():
         if name in (*LOCATIONS, "constraint"):
@@ -74,13 +74,13 @@ def of_pip(config_list: str) -> Settings:
     return settings
 
 
-def of_uv(folder: Path) -> Settings:
+def of_uv(folder: Path) -> IndexSettings:
     """Return what uv's files and variables set in a folder.
 
     `project-key` and `user-key` list the keys in the project's files and in the others.
     `source:NAME` names a package's own index, and `index:NAME` is the address of an index.
     """
-    settings = Settings()
+    settings = IndexSettings()
     home = os.getenv("XDG_CONFIG_HOME") or os.getenv("APPDATA") or storage.expanded("~/.config")
     projects = [
         p / name for p in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")
@@ -116,7 +116,7 @@ def system_file() -> Path | None:
     return None if os.environ.get("UV_NO_CONFIG") else next(paths, None)
 
 
-def _add_uv_table(settings: Settings, table: dict[str, Any], folder: Path) -> None:
+def _add_uv_table(settings: IndexSettings, table: dict[str, Any], folder: Path) -> None:
     for key, value in table.items():
         values = value if isinstance(value, list) else [value]
         if key in (*LOCATIONS, "index"):

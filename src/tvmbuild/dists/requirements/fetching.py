@@ -18,7 +18,7 @@ from tvmbuild.dists.index import downloads
 from tvmbuild.dists.index.settings import LOCATIONS
 from tvmbuild.dists.index.urls import local_file
 from tvmbuild.dists.requirements import origins
-from tvmbuild.dists.requirements.pylock import Package
+from tvmbuild.dists.requirements.pylock import LockedPackage
 from tvmbuild.dists.requirements.resolution import Resolver
 from tvmbuild.errors import FetchError, InputError
 
@@ -30,7 +30,7 @@ _AT_ONCE = 4
 
 
 def fetch(
-    packages: Sequence[Package], resolver: Resolver, progress: OnDownload = lambda *_: None
+    packages: Sequence[LockedPackage], resolver: Resolver, progress: OnDownload = lambda *_: None
 ) -> dict[str, Path]:
     """Return each package's file by its name. A wheel may be a folder that has the file's name."""
     paths = {}
@@ -70,7 +70,7 @@ def fetch(
 
 
 @contextmanager
-def _at_its_line(package: Package, resolver: Resolver) -> Iterator[None]:
+def _at_its_line(package: LockedPackage, resolver: Resolver) -> Iterator[None]:
     try:
         yield
     except (FetchError, InputError) as error:
@@ -78,7 +78,7 @@ def _at_its_line(package: Package, resolver: Resolver) -> Iterator[None]:
         raise type(error)(f"{line}: {error}" if line else str(error), error.remedy) from None
 
 
-def _at_hand(package: Package, resolver: Resolver) -> Path | None:
+def _at_hand(package: LockedPackage, resolver: Resolver) -> Path | None:
     if path := local_file(package.url):
         if not path.is_file():
             raise InputError(f"there is no file {path}")
@@ -94,13 +94,13 @@ def _at_hand(package: Package, resolver: Resolver) -> Path | None:
     return path and _checked(path, package, resolver)
 
 
-def _stated_hashes(package: Package, resolver: Resolver) -> set[str]:
+def _stated_hashes(package: LockedPackage, resolver: Resolver) -> set[str]:
     return {
         digest for line in resolver.lines if line.name == package.name for digest in line.hashes
     }
 
 
-def _checked(path: Path, package: Package, resolver: Resolver) -> Path:
+def _checked(path: Path, package: LockedPackage, resolver: Resolver) -> Path:
     stated = _stated_hashes(package, resolver)
     algorithms = {digest.partition(":")[0] for digest in stated}
     if stated and stated.isdisjoint(f"{a}:{downloads.digest(path, a)}" for a in algorithms):
@@ -112,12 +112,12 @@ def _checked(path: Path, package: Package, resolver: Resolver) -> Path:
     return path
 
 
-def _has_stated_hash(package: Package, resolver: Resolver) -> bool:
+def _has_stated_hash(package: LockedPackage, resolver: Resolver) -> bool:
     stated = _stated_hashes(package, resolver)
     return not stated or f"sha256:{package.sha256}" in stated
 
 
-def _suits_uv(package: Package, resolver: Resolver) -> bool:
+def _suits_uv(package: LockedPackage, resolver: Resolver) -> bool:
     is_known = package.sha256 and _has_stated_hash(package, resolver)
     is_listed = package.kind == "wheel" and not package.is_linked
     is_listed &= "?" not in package.url  # uv's cache would record a token in the query.
@@ -125,10 +125,10 @@ def _suits_uv(package: Package, resolver: Resolver) -> bool:
     return bool(is_known and is_listed and can_link)
 
 
-def _batches(packages: list[Package], sizes: dict[str, int]) -> Iterator[list[Package]]:
+def _batches(packages: list[LockedPackage], sizes: dict[str, int]) -> Iterator[list[LockedPackage]]:
     """Yield groups that share an index, the largest files first."""
     for index in dict.fromkeys(package.index for package in packages):
-        batch: list[Package] = []
+        batch: list[LockedPackage] = []
         for package in sorted(packages, key=lambda package: -sizes[package.name]):
             batch += [package] if package.index == index else []
             if sum(sizes[member.name] for member in batch) >= _BATCH_SIZE:
@@ -138,7 +138,7 @@ def _batches(packages: list[Package], sizes: dict[str, int]) -> Iterator[list[Pa
             yield batch
 
 
-def _unpack(batch: list[Package], resolver: Resolver) -> dict[str, Path]:
+def _unpack(batch: list[LockedPackage], resolver: Resolver) -> dict[str, Path]:
     """Return the folders of the wheels that uv could install, as links, into a throwaway folder."""
     installer, folders = resolver.installer, {}
     machine, variables = resolver.spec.interpreter.for_uv()

@@ -18,7 +18,7 @@ from tvmbuild.platforms.interpreters import Interpreter
 
 
 @dataclass(frozen=True)
-class Package:
+class LockedPackage:
     """One package of an install, and the file or the folder that it comes from."""
 
     name: str
@@ -67,7 +67,7 @@ def select(
     *,
     extras: Collection[str] = (),
     groups: Collection[str] = (),
-) -> list[Package]:
+) -> list[LockedPackage]:
     """Return what the lock installs on an interpreter. `locate` finds a path that it gives."""
     try:
         for entry in data.get("packages", ()):
@@ -93,15 +93,15 @@ def select(
         ) from None
 
 
-def _package(package: pylock.Package, source: Any, locate: Callable[[str], Path]) -> Package:
+def _package(package: pylock.Package, source: Any, locate: Callable[[str], Path]) -> LockedPackage:
     if isinstance(source, pylock.PackageVcs):
-        return Package(package.name, package.version, "vcs")
+        return LockedPackage(package.name, package.version, "vcs")
     path = source.path or local_file(source.url)
     url = locate(str(path)).as_uri() if path else source.url
     if isinstance(source, pylock.PackageDirectory):
-        return Package(package.name, package.version, "directory", url)
+        return LockedPackage(package.name, package.version, "directory", url)
     filename = source.filename if isinstance(source, pylock.PackageWheel) else filename_of(url)
-    return Package(
+    return LockedPackage(
         package.name,
         package.version,
         "wheel" if filename.lower().endswith(".whl") else "sdist",

@@ -18,7 +18,7 @@ from tvmbuild.dists.index.files import Index
 from tvmbuild.dists.index.installer import Installer, UnresolvableError
 from tvmbuild.dists.index.urls import as_url, local_file
 from tvmbuild.dists.requirements import projects, pylock
-from tvmbuild.dists.requirements.pylock import Package
+from tvmbuild.dists.requirements.pylock import LockedPackage
 from tvmbuild.dists.requirements.sdist_metadata import SdistMetadata
 from tvmbuild.dists.requirements.spec import InstallSpec, Line
 from tvmbuild.dists.source import stand_ins
@@ -33,7 +33,7 @@ _Lock = tuple[dict[str, Any], Path]
 
 @dataclass(frozen=True)
 class Install:
-    packages: tuple[Package, ...]
+    packages: tuple[LockedPackage, ...]
     remark: str | None = None
     """What the user should know of how it was worked out, such as whose answer it is."""
 
@@ -94,7 +94,7 @@ class Resolver:
             return []
         return [*dict.fromkeys(file.version for file in files)]
 
-    def _of_lock(self) -> list[Package]:
+    def _of_lock(self) -> list[LockedPackage]:
         spec, folder = self.spec, self.installer.folder
         assert spec.document
         data = documents.read_toml(spec.document)
@@ -104,7 +104,7 @@ class Resolver:
         exported, self._remark = projects.export_lock(spec, self.installer)
         return self._selected(exported, folder)
 
-    def _of_project(self, pins: Sequence[str]) -> list[Package]:
+    def _of_project(self, pins: Sequence[str]) -> list[LockedPackage]:
         def export(variables: dict[str, str]) -> _Lock:
             arguments = (self.spec, self.installer, self._overlay, pins, variables)
             return projects.export_project(*arguments)
@@ -119,7 +119,7 @@ class Resolver:
         self._remark = self._remark or "uv cannot lock this project, so this is pip's answer"
         return packages
 
-    def _of_lines_without_unreachable(self) -> list[Package]:
+    def _of_lines_without_unreachable(self) -> list[LockedPackage]:
         """A repository is not read in any case, so one that cannot be cloned stops nothing."""
         lines = self.spec.lines
         linked = [line for line in lines if line.name and line.place.startswith(_REPOSITORIES)]
@@ -133,10 +133,10 @@ class Resolver:
         by_name = {package.name: package for package in packages}
         for line in linked:
             if line.requirement and self.spec.interpreter.holds(line.requirement.marker):
-                by_name[line.name] = Package(line.name, None, "vcs")
+                by_name[line.name] = LockedPackage(line.name, None, "vcs")
         return [*by_name.values()]
 
-    def _of_lines(self, lines: list[Line]) -> list[Package]:
+    def _of_lines(self, lines: list[Line]) -> list[LockedPackage]:
         installer = self.installer
         if installer.is_uv and installer.uv_settings["no-emit-package"]:
             raise ConfigError("uv's no-emit-package hides packages that it would install")
@@ -165,7 +165,7 @@ class Resolver:
                 pass
         return self._ask_pip(lines)
 
-    def _is_pips_too(self, package: Package) -> bool:
+    def _is_pips_too(self, package: LockedPackage) -> bool:
         """uv takes a release's best wheel in the first index that has it, and pip in any index."""
         if package.kind != "wheel" or package.is_linked:
             return package.kind == "wheel"
@@ -176,7 +176,7 @@ class Resolver:
         best = self.index.best_wheel(f"{package.name}=={package.version}", interpreter.tags)
         return (best.filename, best.sha256 or package.sha256) == (package.filename, package.sha256)
 
-    def _ask_pip(self, lines: list[Line]) -> list[Package]:
+    def _ask_pip(self, lines: list[Line]) -> list[LockedPackage]:
         pins = self.installer.scratch / "pins.txt"
         report = self.installer.pip(
             self._action,
@@ -187,7 +187,7 @@ class Resolver:
         )
         return self._selected(pylock.of_pip_report(report), Path.cwd())
 
-    def _ask_uv(self, lines: list[Line], *options: str) -> list[Package]:
+    def _ask_uv(self, lines: list[Line], *options: str) -> list[LockedPackage]:
         installer = self.installer
         pins = installer.scratch / "pins.txt"
         machine, machine_variables = self.spec.interpreter.for_uv()
@@ -220,7 +220,7 @@ class Resolver:
             path = self._overlay.view(path)
         return line.text.replace(line.place, path.as_uri(), 1)
 
-    def _selected(self, data: dict[str, Any], folder: Path) -> list[Package]:
+    def _selected(self, data: dict[str, Any], folder: Path) -> list[LockedPackage]:
         def locate(path: str) -> Path:
             # Releases of uv differ in whether a path starts at the project or at its workspace.
             places = (self._overlay.real(parent / path) for parent in (folder, *folder.parents))
