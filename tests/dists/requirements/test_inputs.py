@@ -169,7 +169,10 @@ def test_paths_with_spaces_and_a_pipe(server, run, installer):
     files = {
         "r.txt": '-e "./my tree"\n./my wheels/local-1-py3-none-any.whl\n-c "my caps.txt"\ntool'
     }
-    files |= {"my tree/setup.py": SETUP.format("tree"), "my caps.txt": "tool<2"}
+    files |= {
+        "my tree/setup.py": SETUP.format("tree"),
+        "my caps.txt": "tool<2\r\n".encode("utf-16"),
+    }
     assert releases(audit(run, files)[1]) == {"tree", "base-1", "local-1", "tool-1"}
     command = [sys.executable, "-m", "tvmbuild", "audit", "-r", "/dev/stdin", "--format", "json"]
     piped = subprocess.run(command, input=b"tool", capture_output=True, check=True)

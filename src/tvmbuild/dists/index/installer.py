@@ -250,7 +250,10 @@ def run_uv(
 
     env = {**env, "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
     done = _run([find_uv_bin(), "--color=never", *arguments], env, folder, text)
-    said = re.sub(rf"(?m)^Using .*{NO_INTERPRETER}\n", "", done.stderr)
+    # The interpreter and the overlay are in a folder that means nothing to the user.
+    said = re.sub(
+        rf"(?m)^Using .*{NO_INTERPRETER}\n|/[\w/.-]*/tvmbuild-\w+/overlay", "", done.stderr
+    )
     if not (done.returncode or _UNREAD_SETTINGS in said):
         return done.stdout or said
     message = f"cannot {action}:\n{said.strip()}"

@@ -1,6 +1,7 @@
 """Have the user's installer say which files are installed. No wheel is fetched here."""
 
 import os
+import shlex
 import shutil
 import tomllib
 from collections.abc import Sequence
@@ -183,7 +184,7 @@ class Resolver:
             *("install", "--dry-run", "--ignore-installed", "--progress-bar=off", "--report=-"),
             *("--no-build-isolation", "--use-feature=fast-deps", *self._groups),
             f"--src={self.installer.scratch / 'src'}",
-            text="\n".join([*(line.text for line in lines), f"-c {pins.as_uri()}"]),
+            text="\n".join([*map(_for_pip, lines), f"-c {pins.as_uri()}"]),
         )
         return self._selected(pylock.of_pip_report(report), Path.cwd())
 
@@ -246,3 +247,10 @@ class Resolver:
         files = ", ".join(str(local_file(url) or url) for url in configured)
         under = f" under the constraints of pip's settings, in {files}" if files else ""
         return f"resolve the requirements{under}"
+
+
+def _for_pip(line: Line) -> str:
+    """Return a line's text. pip heeds a byte order mark only in a file named by its path."""
+    name, value = line.option or ("", "")
+    path = local_file(value) if name == "constraint" else None
+    return f"-c {shlex.quote(str(path))}" if path else line.text
