@@ -193,3 +193,12 @@ def test_a_preload_helps_only_a_consumer_that_imports_the_release(judge, so):
     new = {"p/lib/liba.so": a, "p/__init__.py": opens("lib/liba.so")}
 
     assert judge({"p/liba.so": a}, new, user)[0] == "risky"
+
+
+def test_a_lost_symbol_is_seen_although_a_third_package_is_not_at_hand(judge, so):
+    """The consumer cannot be loaded here, since nothing supplies libthird.so."""
+    a, third = so("liba.so", F + G), so("libthird.so", G)
+    user = {"u/libu.so": so("libu.so", CALLS_F, a, third, TO_P)}
+    new, tag = {"p/liba.so": so("liba.so", G)}, "py3-none-linux_x86_64"
+
+    assert judge({"p/liba.so": a}, new, user, tag=tag) == ("broken", 1)
