@@ -214,3 +214,12 @@ def test_leak_sanitizer_still_works(compiler, diagnose):
     program = compiler.hosted("checked", str(source), "-fsanitize=leak")
     _, out, _ = diagnose("--format", "json", "--", program)
     assert '"status": 0' in out
+
+
+def test_children_that_have_ended_are_not_called_jobs(of_command):
+    assert of_command("sh", "-c", "for n in $(seq 200); do env true; done")["remarks"] == []
+
+
+def test_a_killed_child_gets_a_remark(of_command):
+    document = of_command("sh", "-c", "sh -c 'kill -9 $$' | cat")
+    assert (document["crashed"], "SIGKILL" in document["remarks"][0]) == (False, True)

@@ -47,6 +47,9 @@ def remarks(run: WatchedRun, crashed: bool) -> Iterator[str]:
         yield f"{tree.death_count} processes have crashed; this report is on one of them"
     if not all(death.loader for death in tree.deaths) or not (tree.deaths or tree.loaders):
         yield "the loader was not watched: that needs a 64-bit program that glibc loads"
+    if tree.killed_count:
+        killed = counted(tree.killed_count, "process", "processes")
+        yield f"SIGKILL ended {killed} of the command, as it does when memory runs out"
     if tree.living:
         yield f"the command left {counted(len(tree.living), 'job')} running, no longer watched"
 

@@ -21,10 +21,8 @@ _LONGEST_LINE = 4000
 _OVERLAP = 1000
 _LINES_BEFORE_SIGNAL = 8
 
-_TELLING = re.compile(
-    "|".join(map(re.escape, (*signal_names.KEYWORDS, "hread", ".py", "warn", "import", "symbol")))
-)
-"""A line with none of these, in lower case, changes no state and is only kept as a message."""
+_TELLING = (*signal_names.KEYWORDS, "hread", "warn", "import", "symbol")
+"""Without one of these, a line tells of no error. That test is much faster than the patterns."""
 _IMPORT_FAILURE = re.compile(r"\b(?:Import|OS)Error\b")
 _EXCEPTION = re.compile(r"(?<![\w.:'\"])(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:: .*|$)")
 _ANY_EXCEPTION = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*(?::$|: .*)?$")
@@ -190,7 +188,7 @@ class _LogReader:
     def _take_message(self, line: str) -> None:
         self.position += 1
         message = line.strip()
-        if self.section == "traceback" or _TELLING.search(line.lower()):
+        if self.section == "traceback" or any(map(line.lower().__contains__, _TELLING)):
             self.is_chained |= bool(_CHAINED.search(line))
             is_warning = bool(_WARNING.search(line))
             self._take_layout(line, is_warning)
@@ -201,6 +199,8 @@ class _LogReader:
                     return
                 self._take_logged_error(line)
             self._take_signal(line)
+        elif ".py" in line:
+            self._take_layout(line, is_warning=False)
         self.messages[message] = self.position
 
     def _take_layout(self, line: str, is_warning: bool) -> None:

@@ -8,6 +8,7 @@ TVM_BANNER = re.compile(r"Segfault encountered|encountered a Segfault")
 KEYWORDS = (
     *("fault", "sig", "abort", "terminat", "exit", "code", "illegal", "access", "error"),
     *("exception", "(): ", "free", "corrupt", "assert", "iot ", "***", "opcode", "0xc0"),
+    "return",
 )
 """A line that tells of a signal has one of these, in lower case."""
 

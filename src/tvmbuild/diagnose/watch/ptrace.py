@@ -78,8 +78,8 @@ def detach(thread: int) -> None:
     _call()(_DETACH, thread, None, None)
 
 
-def event_message(thread: int) -> int:
-    """Return the new thread at a fork or a clone, or the wait status at an exit."""
+def exit_status(thread: int) -> int:
+    """Return the wait status of a thread that has stopped at its exit."""
     return int.from_bytes(_fetch(_GETEVENTMSG, thread, 8), "little")
 
 

@@ -68,6 +68,8 @@ class ProcessTree:
     deaths: list[Death] = field(default_factory=list)
     """The command's own, and then the earliest others."""
     death_count: int = 0
+    killed_count: int = 0
+    """How many of the command's descendants got SIGKILL, which is no fault of their own."""
     failed_programs: set[str] = field(default_factory=set)
     """The names of the programs that have ended with another status than 0."""
     loaders: dict[bool, LoaderState] = field(default_factory=dict)
@@ -96,9 +98,11 @@ class ProcessTree:
 
     def _take(self, thread: int, status: int) -> None:
         if not os.WIFSTOPPED(status):
-            self.living.discard(thread)
             if thread == self.root:
                 self.status = os.waitstatus_to_exitcode(status)
+            elif thread in self.living and os.waitstatus_to_exitcode(status) == -signal.SIGKILL:
+                self.killed_count += 1
+            self.living.discard(thread)
             return
         number, event = os.WSTOPSIG(status), status >> 16
         if event == ptrace.STOP and number != signal.SIGTRAP:
@@ -108,8 +112,8 @@ class ProcessTree:
         with suppress(OSError, struct.error, LookupError):
             if event == ptrace.EXEC:
                 self._at_exec(thread)
-            elif event in (ptrace.FORK, ptrace.VFORK):
-                self.living.add(_process_of(ptrace.event_message(thread)))
+            elif event == ptrace.STOP:  # A new one. Its parent's event can come after its end.
+                self.living.add(_process_of(thread))
             elif event == ptrace.EXIT:
                 self._at_exit(thread)
             elif not event:
@@ -158,7 +162,7 @@ class ProcessTree:
 
     def _at_exit(self, thread: int) -> None:
         """Record a process as it ends, while its memory can still be read."""
-        status = os.waitstatus_to_exitcode(ptrace.event_message(thread))
+        status = os.waitstatus_to_exitcode(ptrace.exit_status(thread))
         if not status and thread not in self.living:
             return
         process = _process_of(thread)
