@@ -198,3 +198,10 @@ def test_a_crash_with_no_frame_is_not_acquitted(diagnose, tmp_path):
     (log := tmp_path / "log").write_text("Segmentation fault (core dumped)")
     out = diagnose(log)[1]
     assert "no frame could be read" in out and "tvmbuild diagnose -- COMMAND" in out
+
+
+@pytest.mark.parametrize(("importer", "count"), [("other", 1), ("base", 0)])
+def test_a_missing_python_name_is_a_cause_only_between_packages(importer, count, of_text):
+    error = "ImportError: cannot import name 'gone' from 'base.sub'"
+    assert len(of_text(traceback(error, importer))["causes"]) == count
+    assert of_text(traceback(error, importer).replace(SITE, "/srv"))["causes"] == []

@@ -13,7 +13,7 @@ NULL = "0x0"
 """The function of a frame at address 0."""
 LIBRARY_SUFFIX = r"\.(?:so(?:\.\d+)*|dylib|pyd|dll|DLL)(?![\w/\\])"
 LIBRARY = re.compile(
-    rf"""(?<![^\s"'`()\[<,=])[^\s"'`()\[,=]{{1,500}}?{LIBRARY_SUFFIX}""",
+    rf"""(?<![^\s"'`()\[<,=])(?!ld\.so\b)[^\s"'`()\[,=]{{1,500}}?{LIBRARY_SUFFIX}""",
 )
 """The name or the path of a shared library, as a word of a message."""
 

@@ -21,6 +21,7 @@ from tvmbuild.diagnose.crashes import (
     Stack,
     StackFrame,
     file_name,
+    outside_standard_library,
     top_folder,
 )
 from tvmbuild.documents import Table
@@ -52,6 +53,8 @@ class Signature(Table, frozen=True):
     signal: str | None = None
     while_loading: bool = False
     """It counts only if the process died while a library was being loaded."""
+    between_packages: bool = False
+    """It counts only if an installed package, and not `module` itself, has raised it."""
     about: Literal["", "symbol", "library"] = ""
     """What `name` is. A library is the one that the line names last before the phrase."""
     kinds: tuple[str, ...] = ()
@@ -114,7 +117,7 @@ def in_lines(messages: Mapping[str, Stack]) -> list[Sighting]:
                 if not (phrase := pattern.search(line := lines[index])):
                     continue
                 values, shown = _parts(signature, phrase)
-                if signature.about == "library" and "name" not in values:
+                if not _is_established(signature, values, messages[line]):
                     continue
                 taken.add(index)
                 sighting = Sighting(name, signature, values, shown, line, messages[line])
@@ -123,6 +126,14 @@ def in_lines(messages: Mapping[str, Stack]) -> list[Sighting]:
                 best[values.get("name", "")] = max(earlier, sighting, key=_completeness)
         found += islice(reversed(best.values()), _MOST_OF_A_KIND)
     return found
+
+
+def _is_established(signature: Signature, values: Mapping[str, str], traceback: Stack) -> bool:
+    """Return whether a message has the other parts that a signature needs beside its phrase."""
+    if signature.between_packages:
+        folders = [top_folder(frame.file) for frame in outside_standard_library(traceback)]
+        return bool(folders) and folders[0] not in (None, values["module"])
+    return signature.about != "library" or "name" in values
 
 
 def _completeness(sighting: Sighting) -> tuple[bool, bool]:

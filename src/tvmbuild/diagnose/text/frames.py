@@ -15,7 +15,7 @@ from tvmbuild.diagnose.crashes import LIBRARY, NULL, Stack, StackFrame
 _MARK = re.compile(
     r"""(?<![^\s\]:])(?:
         (?:\#|\[bt\]\ \(|\[\ ?)(?P<number>\d{1,6})[:)\]]?\s+(?![\d.]+\s|[\[\#]|File\ ")
-      | (?P<bare>\d{1,4})[:\#]?\s+(?=0x\w{6}|[^\s(]+\s+0x\w{4,}\ |[\w~]+::|_Z|\S+\.so\b)
+      | (?<!:)(?P<bare>\d{1,4})[:\#]?\s+(?=0x\w{6}|[^\s(]+\s+0x\w{4,}\ |[\w~]+::|_Z|\S+\.so\b)
       | (?:@|==\d+==\s+(?:at|by))\s+(?=0x\w{6})
       | Binary\ file\ | segfault\ at\ | C\ +(?=\[\S+\+0x)
       | (?<!\S)(?=[^\s(]+\([\w.]*\ ?(?:\+\ ?0x\w+)?\)\ ?\[0x)

@@ -24,7 +24,9 @@ _LINES_BEFORE_SIGNAL = 8
 _TELLING = (*signal_names.KEYWORDS, "hread", "warn", "import", "symbol")
 """Without one of these, a line tells of no error. That test is much faster than the patterns."""
 _IMPORT_FAILURE = re.compile(r"\b(?:Import|OS)Error\b")
-_EXCEPTION = re.compile(r"(?<![\w.:'\"])(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:: .*|$)")
+_EXCEPTION = re.compile(
+    r"(?<![\w.:'\"])(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:(?: \([\w ]+\))?: .*|$)"
+)
 _ANY_EXCEPTION = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*(?::$|: .*)?$")
 _RAISING = re.compile(r"\b(?:raise|except) ")
 _WARNING = re.compile(r"\wWarning: |\bWARN(?:ING)?\b|\bwarn\(|\bW\d{4} |: W \w+/")
@@ -129,6 +131,7 @@ class _LogReader:
             frame := frames.parse(line)
         ):
             self._add(frame)
+            self.messages[line.strip()] = self.position  # A message can look like a frame.
             if "segfault at" in line:
                 self._take_signal(line)
         else:
