@@ -5,6 +5,7 @@ import platform
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def test_a_bare_signal_is_explained_only_by_a_run(site, of_command, of_text):
 
     # The shell forks, so the process that dies is not the one that was started.
     document = of_command("sh", "-c", '"$@"; exit 3', "sh", *command)
-    frames = [(one["function"], Path(one["file"]).name) for one in document["stack"]]
+    frames = [(frame["function"], Path(frame["file"]).name) for frame in document["stack"]]
     assert (document["signal"], document["status"]) == ("SIGILL", 3)
     assert frames[:2] == [("llvm::add()", "libone.so"), ("option()", "libtwo.so")]
     assert "Py_RunMain" in dict(frames)
@@ -218,3 +219,25 @@ def test_an_overwritten_library_comes_before_the_symbol_that_it_lacks(compiler, 
 def test_a_trap_is_not_put_down_to_the_cpu(body, rules, compiler, of_command):
     program = compiler.hosted("main", str(compiler.snippet(f"int main(void) {{ {body} }}")))
     assert [rule for rule, _ in blamed(of_command(program))] == rules
+
+
+def test_the_fix_for_a_damaged_cache_ends_the_crash(compiler, of_command, tmp_path):
+    whole = compiler.hosted("kernel.so", str(compiler.snippet(BOOM)), "-shared")
+    (cached := tmp_path / "my files/.cache/kernel.so").parent.mkdir(parents=True)
+    cached.write_bytes(bytes(4096))
+    code = f"""import ctypes, os, shutil
+os.path.exists({str(cached)!r}) or shutil.copy({str(whole)!r}, {str(cached)!r})
+ctypes.CDLL({str(cached)!r})"""
+    (cause,) = of_command(*python(tmp_path, code))["causes"]
+    subprocess.run(re.search("rm '.*?'", cause["fix"])[0], shell=True, check=True)
+    assert not of_command(*python(tmp_path, code))["crashed"]
+
+
+def test_the_fix_for_static_tls_ends_the_crash(compiler, of_command, tmp_path):
+    source = '__thread char a[9000] __attribute__((tls_model("initial-exec")));'
+    source += "char *f(void) { return a; }"
+    library = compiler.hosted("libtls.so", str(compiler.snippet(source)), "-shared")
+    command = python(tmp_path, f"import ctypes; ctypes.CDLL({str(library)!r})")
+    (cause,) = of_command(*command)["causes"]
+    for setting in (re.search(r"GLIBC_TUNABLES=\S+", cause["fix"])[0], f"LD_PRELOAD={library}"):
+        assert not of_command("env", setting, *command)["crashed"]

@@ -61,7 +61,7 @@ class Explainer:
             near = [t for t in near if not (is_of_stack and self._is_off_stack(t.suspect))]
         elif "file" in sighting.values and signature.rules[0] != "ffi-mismatch":
             return _gravest(of_file, accepts_risks=True, is_named=bool(name))
-        elif not signature.kinds and signature.rules[0] != "numpy-abi":
+        elif not signature.kinds:
             # Nothing in the message picks out one of a rule's findings, so only a package can.
             near = near if concerned and not name and signature.culprit != "unknown" else []
         return _gravest(near, accepts_risks=not name, is_named=bool(name))

@@ -60,7 +60,7 @@ class StackFrame(NamedTuple):
         return file_name(self.file)
 
 
-Stack = tuple[StackFrame, ...]
+CallStack = tuple[StackFrame, ...]
 """Frames, the innermost first."""
 
 
@@ -69,11 +69,11 @@ class Crash:
     signal: str | None = None
     exception: str | None = None
     """The last line of a Python traceback, from the exception's name on."""
-    messages: Mapping[str, Stack] = field(default_factory=dict)
+    messages: Mapping[str, CallStack] = field(default_factory=dict)
     """The lines that may report an error. One that ends a traceback has that traceback's frames."""
-    stack: Stack = ()
+    stack: CallStack = ()
     """The native frames of the thread that took the signal."""
-    python_stack: Stack = ()
+    python_stack: CallStack = ()
     caught: frozenset[str] = frozenset()
     """The messages that report a failed import, and do not end a traceback."""
     warnings: tuple[str, ...] = ()
@@ -98,7 +98,7 @@ class Crash:
         return in_importlib or any(_LOADING.search(frame.function) for frame in self.stack)
 
 
-def outside_standard_library(python_stack: Stack) -> list[StackFrame]:
+def outside_standard_library(python_stack: CallStack) -> list[StackFrame]:
     """Return the frames without those of importlib and ctypes, which only load for others."""
     return [frame for frame in python_stack if not _STANDARD_MODULE.search(frame.file)]
 

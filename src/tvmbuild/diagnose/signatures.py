@@ -17,8 +17,8 @@ from tvmbuild.abi.tvm_ffi.advisories import Symptom, advisories
 from tvmbuild.diagnose.crashes import (
     LIBRARY,
     LIBRARY_SUFFIX,
+    CallStack,
     Crash,
-    Stack,
     StackFrame,
     file_name,
     outside_standard_library,
@@ -84,7 +84,7 @@ class Sighting(NamedTuple):
     shown: str
     """The text or the frame that shows it."""
     line: str = ""
-    traceback: Stack = ()
+    traceback: CallStack = ()
 
 
 def sightings(crash: Crash) -> list[Sighting]:
@@ -103,7 +103,7 @@ def sightings(crash: Crash) -> list[Sighting]:
     return found
 
 
-def in_lines(messages: Mapping[str, Stack]) -> list[Sighting]:
+def in_lines(messages: Mapping[str, CallStack]) -> list[Sighting]:
     """Return what some lines show, the likeliest first. A line shows only one kind of crash."""
     lines = [*messages]
     text, starts = "\n".join(lines), [0, *accumulate(len(line) + 1 for line in lines)]
@@ -128,7 +128,7 @@ def in_lines(messages: Mapping[str, Stack]) -> list[Sighting]:
     return found
 
 
-def _is_established(signature: Signature, values: Mapping[str, str], traceback: Stack) -> bool:
+def _is_established(signature: Signature, values: Mapping[str, str], traceback: CallStack) -> bool:
     """Return whether a message has the other parts that a signature needs beside its phrase."""
     if signature.between_packages:
         folders = [top_folder(frame.file) for frame in outside_standard_library(traceback)]

@@ -24,7 +24,7 @@ UNKNOWN = "unknown"
 """The artifact of a cause whose package the evidence does not name."""
 
 _INNERMOST = 6
-_IN_CACHE = re.compile(r"(?i)[/\\][\w.-]*(?:cache|torch_extensions|torchinductor)[\w.-]*[/\\]")
+_IN_CACHE = re.compile(r"(?i)/(?:(?:[\w-]*[._-])?caches?|torch_extensions|torchinductor_\w+)/")
 _QUOTES_ANOTHER = re.compile(r"following error|Original error|[Ff]ailed to import")
 _RELEASE = re.compile(r"\b([A-Za-z][\w-]*[A-Za-z])(?:==| v?)(\d+\.\d+\.\d[\w.+]*\w|\d+\.\d+\.\d)")
 _NO_PACKAGE = re.compile(r"(?i)(?:to|from|and|or|with|on|in|at|of|is|than|since|version)$")

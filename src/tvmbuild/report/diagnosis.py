@@ -140,7 +140,9 @@ def _loader(diagnosis: Diagnosis, verbose: bool) -> Iterator[Line]:
         settled = ", which the audit could not tell" if load.was_unknown else ""
         if verbose or load.is_global or settled:
             yield [(f"  {load.member} was loaded {mode}{settled}", "dim")]
-    for user, definer, count in diagnosis.bindings if verbose else ():
+    if not verbose:
+        return
+    for user, definer, count in diagnosis.bindings:
         yield [(f"  {user} bound {counted(count, 'symbol')} to {definer}", "dim")]
 
 

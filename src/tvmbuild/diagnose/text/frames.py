@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.diagnose.crashes import LIBRARY, NULL, Stack, StackFrame
+from tvmbuild.diagnose.crashes import LIBRARY, NULL, CallStack, StackFrame
 
 _MARK = re.compile(
     r"""(?<![^\s\]:])(?:
@@ -98,7 +98,7 @@ def _function(text: str) -> str:
     return "" if is_unknown else demangle(text.partition("@@GLIBC")[0])
 
 
-def innermost_first(lines: Sequence[FrameLine], *, is_outermost_first: bool = False) -> Stack:
+def innermost_first(lines: Sequence[FrameLine], *, is_outermost_first: bool = False) -> CallStack:
     """Return the frames that were running when the signal came, without those of its handler."""
     if all(line.number is not None for line in lines):
         frames = [line.frame for line in sorted(lines, key=lambda line: line.number or 0)]

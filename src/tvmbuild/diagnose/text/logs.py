@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal
 
 from tvmbuild import documents
 from tvmbuild.binary.mangling import demangle
-from tvmbuild.diagnose.crashes import Crash, Stack, StackFrame
+from tvmbuild.diagnose.crashes import CallStack, Crash, StackFrame
 from tvmbuild.diagnose.text import apple_reports, frames, pasting, signal_names
 from tvmbuild.diagnose.text.frames import FrameLine
 from tvmbuild.errors import InputError
@@ -100,7 +100,7 @@ class _LogReader:
     exception: str | None = None
     messages: dict[str, int] = field(default_factory=dict)
     """Each with its `position`, which counts the lines that are not frames."""
-    tracebacks: dict[str, Stack] = field(default_factory=dict)
+    tracebacks: dict[str, CallStack] = field(default_factory=dict)
     """The frames above each message that names an exception."""
     caught: set[str] = field(default_factory=set)
     warnings: dict[str, None] = field(default_factory=dict)
@@ -141,7 +141,7 @@ class _LogReader:
         # A debugger may have printed every thread, or one thread twice.
         candidates = [backtrace for backtrace in reversed(self.backtraces) if backtrace.lines]
         chosen = max(candidates, key=lambda b: (b.has_crashed, len(b.lines) > 1), default=None)
-        stack: Stack = ()
+        stack: CallStack = ()
         if chosen and (self.signal or len(chosen.lines) > 1 or chosen.lines[0].frame.file):
             stack = frames.innermost_first(
                 chosen.lines, is_outermost_first=chosen.is_outermost_first
@@ -157,7 +157,7 @@ class _LogReader:
             tuple(self.warnings),
         )
 
-    def _python_stack(self) -> Stack:
+    def _python_stack(self) -> CallStack:
         return tuple(self.python if self.section == "dumped" else reversed(self.python))
 
     def _take_heading(self, line: str) -> None:
