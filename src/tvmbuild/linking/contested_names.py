@@ -33,9 +33,11 @@ class ContestedNames:
     def can_take_over(self, library: Node, users: Iterable[Node]) -> bool:
         """Return whether a library defines any that a user in another package looks up."""
         hashes = self._all_defined_by(library)
-        foreign = (user for user in users if hashes and user.package is not library.package)
+        foreign = [user for user in users if hashes and user.package is not library.package]
         wanted = set[int]().union(*(hashes & self.referred_to_by(user) for user in foreign))
-        return any(self._matters(symbol.name) for symbol in library.exports.with_hashes(wanted))
+        # Two large libraries nearly always have some hash in common, so the names must agree too.
+        names = set(filter(self._matters, (s.name for s in library.exports.with_hashes(wanted))))
+        return bool(names) and any(user.references(names) for user in foreign)
 
     def _defined_by(self, library: Node) -> frozenset[int]:
         """Return the hashes of those that a library defines."""
