@@ -32,6 +32,8 @@ class DlopenCall(NamedTuple):
     sentence "It may be loaded RTLD_GLOBAL: ..."."""
     opener: Node | None = None
     """The library whose machine code makes the call, if it is there."""
+    caller: Package | None = None
+    """The package whose code makes the call."""
 
 
 class Neighbours(Protocol):
@@ -79,7 +81,9 @@ def dlopen_calls_of(package: Package, neighbours: Neighbours) -> list[DlopenCall
         for node in libraries
         if node.binary.asks_global
     ]
-    return found if package.seen_global is None else _as_seen(package, found)
+    if package.seen_global is not None:
+        found = _as_seen(package, found)
+    return [call._replace(caller=package) for call in found]
 
 
 def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]:

@@ -1,0 +1,143 @@
+"""Which statement that users write loads a library, and how surely."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tvmbuild.dists.distribution import installed_path
+from tvmbuild.linking.dlopen_calls import DlopenCall
+from tvmbuild.linking.graph import LinkGraph
+from tvmbuild.linking.packages import Node, Package
+from tvmbuild.pysource.public_names import is_public, module_name
+
+
+class EntryPoint(NamedTuple):
+    """A statement that users write, and the call of dlopen that it leads to."""
+
+    module: str
+    """The public module to import. For a loose file, it is the file's name."""
+    call: DlopenCall
+    """It opens the library that was asked about, or a binary that needs that library."""
+    unknown: str = ""
+    """A clause that names the step which is not established, with its place. Empty if all are."""
+    is_later: bool = False
+    """The load happens in a function that no import calls."""
+    is_caught: bool = False
+    """The package goes on without the library if it fails to load."""
+    function: str = ""
+    """For a later load, a public function of `module` that makes it when given no arguments."""
+
+    @property
+    def statement(self) -> str:
+        """The Python to run. It is sure to make the load unless `unknown` says otherwise."""
+        if self.call.library.package.distribution.loose:
+            return f"import ctypes; ctypes.CDLL({self.module!r}, ctypes.RTLD_GLOBAL)"
+        call = f"; {self.module}.{self.function}()" if self.function else ""
+        return f"import {self.module}{call}"
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether `statement` surely tries to load the library."""
+        return not self.unknown
+
+    @property
+    def surely_fails(self) -> bool:
+        """Whether `statement` surely raises an exception if the library cannot be loaded."""
+        return self.is_sure and not self.is_caught
+
+
+def find(graph: LinkGraph, library: Node) -> EntryPoint | None:
+    """Return the most telling entry point of a library, or None if nothing reaches it.
+
+    One that is sure comes first, then one that is not caught, then an import before a call, and
+    then the library's own package before another.
+    """
+    best = None
+    for package in _own_first(graph, library):
+        for entry in _in_package(graph, package, library):
+            best = entry if best is None else min(best, entry, key=_rank)
+        if best and best.surely_fails and not best.is_later:
+            break
+    return best
+
+
+def find_all(graph: LinkGraph, library: Node) -> list[EntryPoint]:
+    """Return an entry point for each call of dlopen that brings in a library, best first."""
+    packages = _own_first(graph, library)
+    return sorted((e for p in packages for e in _in_package(graph, p, library)), key=_rank)
+
+
+def is_unused(graph: LinkGraph, library: Node) -> bool:
+    """Return whether nothing reaches a library, although something reaches another of its package.
+
+    If nothing reaches any library of a package, its users must be opening them by themselves.
+    """
+    others = library.package.libraries
+    return not find(graph, library) and any(find(graph, other) for other in others)
+
+
+def of_call(call: DlopenCall) -> EntryPoint | None:
+    """Return the statement that leads to one call of dlopen, or None if users write none.
+
+    Whether the call is global is a further step, which is unknown if `call.doubt` says so.
+    """
+    library, load = call.library, call.load
+    package = call.caller or library.package
+    if package.distribution.loose:
+        return EntryPoint(library.member, call)
+    if call.when == "unseen":
+        return None
+    if call.when == "extension":
+        name = module_name(installed_path(library.member))
+        is_apart = library in package.submodules and is_public(name)
+        return EntryPoint(name if is_apart else _public_parent(name), call)
+    if load is None:
+        opener = call.opener
+        unknown = f"only the code of {opener.member} opens it" if opener else ""
+        return EntryPoint(main_module(package), call, unknown, call.when == "later")
+    unknown = f"{load.unknown} ({load})" if not load.certain else ""
+    if load.is_ambiguous:
+        unknown = unknown or f"the path is one of several ({load})"
+    if load.when == "later":
+        unknown = unknown or f"only a function that no import calls opens it ({load})"
+    module = _public_parent(load.module) if load.module else main_module(package)
+    return EntryPoint(module, call, unknown, load.when == "later")
+
+
+def main_module(package: Package) -> str:
+    """Return the module by which a package is imported, which is never a bare namespace."""
+    if package.distribution.loose:
+        return package.nodes[0].member
+    files = [
+        *package.distribution.sources,
+        *(n.member for n in package.libraries if n.is_extension),
+    ]
+    names = {module_name(installed_path(file)) for file in files if not file.endswith(".pth")}
+    project = package.project.replace("-", "_")
+    native = {module_name(installed_path(n.member)).partition(".")[0] for n in package.libraries}
+
+    def rank(name: str) -> tuple[bool, bool, int, bool, str]:
+        is_apart = name.partition(".")[0] not in native
+        return not is_public(name), is_apart, name.count("."), name.lower() != project, name
+
+    return min(names, key=rank, default=project)
+
+
+def _public_parent(name: str) -> str:
+    while "." in name and not is_public(name):
+        name = name.rpartition(".")[0]
+    return name
+
+
+def _own_first(graph: LinkGraph, library: Node) -> list[Package]:
+    return sorted(graph.packages, key=lambda package: package is not library.package)
+
+
+def _in_package(graph: LinkGraph, package: Package, library: Node) -> Iterator[EntryPoint]:
+    for call in graph.dlopen_calls(package):
+        is_way = call.when != "unseen" and library in graph.closure(call.library)
+        if is_way and (entry := of_call(call)):
+            yield entry
+
+
+def _rank(entry: EntryPoint) -> tuple[bool, bool, bool, int]:
+    return not entry.is_sure, entry.is_caught, entry.is_later, entry.module.count(".")
