@@ -15,6 +15,7 @@ __all__ = [
     "Segment",
     "Symbol",
     "is_binary",
+    "is_never_loaded",
     "read",
 ]
 
@@ -46,6 +47,13 @@ def _container(head: bytes) -> str | None:
 def is_binary(head: bytes) -> bool:
     """Return whether a file that starts with these bytes is a binary that `read` can parse."""
     return _container(head) is not None
+
+
+def is_never_loaded(head: bytes) -> bool:
+    """Return whether a file is ELF of another type than ET_REL, ET_EXEC and ET_DYN."""
+    if _container(head) != "elf" or len(head) < 18:
+        return False
+    return int.from_bytes(head[16:18], "big" if head[5] == 2 else "little") not in (1, 2, 3)
 
 
 def read(image: Image) -> tuple[Binary, ...]:

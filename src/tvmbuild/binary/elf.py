@@ -80,6 +80,8 @@ _VERSION_RECORDS = {
     "Elf_Vernaux": "6xHII",  # vna_other, vna_name, vna_next
 }
 _PF_X, _PF_W = 1, 2
+_PAGE = 4096
+"""The smallest page of any Linux machine."""
 _DF_SYMBOLIC, _DF_BIND_NOW = 2, 8
 _DF_1_NOW, _DF_1_GLOBAL, _DF_1_PIE = 1, 2, 0x0800_0000
 _DT_RELA = 7
@@ -120,10 +122,10 @@ class Reader:
         self.span = span
         self.bits = 32 * elf_class
         self.order = "<" if encoding == 1 else ">"
-        layout = "16xHH12xQQ6xHH2xH2x" if self.bits == 64 else "16xHH8xII6xHH2xH2x"
+        layout = "16xHH4xQQQ6xHH2xH2x" if self.bits == 64 else "16xHH4xIII6xHH2xH2x"
         header = span.unpack(self.order + layout, 0, "an Elf_Ehdr record")
-        self.e_type, self.e_machine, self.e_phoff, self.e_shoff = header[:4]
-        self.e_phentsize, self.e_phnum, self.e_shnum = header[4:]
+        self.e_type, self.e_machine, self.e_entry, self.e_phoff, self.e_shoff = header[:5]
+        self.e_phentsize, self.e_phnum, self.e_shnum = header[5:]
         self.loads: list[ProgramHeader] = []
         self.tags: dict[str, list[int]] = defaultdict(list)
 
@@ -178,7 +180,10 @@ class Reader:
         programs = self.program_headers()
         dynamic = next((program for program in programs if program.p_type == "PT_DYNAMIC"), None)
         if dynamic is None and binary.kind == "library":
-            raise MalformedError("it is a shared object with no dynamic segment")
+            if not self.e_entry or self.e_shnum:
+                raise MalformedError("it is a shared object with no dynamic segment")
+            # A packer such as UPX leaves only segments and an entry point, which the kernel runs.
+            binary = replace(binary, kind="executable")
         if dynamic and not dynamic.p_filesz:
             # `objcopy --only-keep-debug` leaves the headers and empties what they point to.
             return replace(binary, kind="object")
@@ -204,7 +209,8 @@ class Reader:
     def read_tags(self, dynamic: ProgramHeader) -> None:
         start, step = self.offset(dynamic.p_vaddr), self.bits // 4
         layout = self.order + ("QQ" if self.bits == 64 else "II")
-        for index in range(min(dynamic.p_filesz // step, MAX_RECORDS)):
+        # The loader reads up to DT_NULL, whatever size the program header gives.
+        for index in range(MAX_RECORDS):
             tag, value = self.span.unpack(layout, start + index * step, "an Elf_Dyn record")
             if not tag:
                 return
@@ -216,8 +222,16 @@ class Reader:
         return self.tags[name][-1] if self.tags[name] else 0
 
     def offset(self, address: int) -> int:
+        """Return the place in the file of the byte that the loader maps at an address."""
         for load in self.loads:
             if 0 <= address - load.p_vaddr < load.p_filesz:
+                return load.p_offset + address - load.p_vaddr
+        # Whole pages are mapped, a later segment's over an earlier one's. patchelf has put tables
+        # in such a margin. The rest of the last page is cleared only where .bss begins in it.
+        for load in reversed(self.loads):
+            end = load.p_vaddr + load.p_filesz
+            margin = -end % _PAGE if load.p_memsz == load.p_filesz else 0
+            if load.p_filesz and load.p_vaddr - load.p_vaddr % _PAGE <= address < end + margin:
                 return load.p_offset + address - load.p_vaddr
         raise MalformedError(f"a dynamic table is at {address:#x}, outside every segment")
 
@@ -268,6 +282,8 @@ class Reader:
         """Return the number of dynamic symbols, which only the hash table records."""
         if self.gnu_hash:
             return self.gnu_hash.first + len(self.gnu_hash.chains)
+        if not self.tags["DT_HASH"]:
+            return 0  # It loads, and no lookup finds anything in it.
         # On s390x GNU ld writes 64-bit words, whose upper halves are zero; lld does not.
         words = self.words("I", self.table_at("DT_HASH"), 4, "the hash table")
         return words[3] if self.e_machine == _EM_S390 and not words[0] else words[1]

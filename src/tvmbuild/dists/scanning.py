@@ -147,7 +147,7 @@ def _binaries(
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
         head = os.read(descriptor, binary.HEAD_SIZE)
-        if binary.is_binary(head):
+        if non_binaries.is_machine_code(name, head):
             with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as image:
                 return read_natives(name, image, probes)
     finally:

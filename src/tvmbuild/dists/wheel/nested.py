@@ -102,7 +102,7 @@ class _Search:
     def _visit(self, name: str, chunks: _Chunks, depth: int) -> None:
         head, rest = spooling.with_head(self._counted(chunks))
         whole = chain([head], rest)
-        if binary.is_binary(head):
+        if non_binaries.is_machine_code(name, head):
             try:
                 with spooling.inflated(whole) as image:
                     natives = read_natives(name, image, ())

@@ -42,6 +42,17 @@ class NonBinaries:
         self.archived |= other.archived
 
 
+def is_machine_code(member: str, head: bytes) -> bool:
+    """Return whether a member is to be read as a binary.
+
+    An ELF file of a type that nothing loads, such as a core dump or a GPU compiler's sample, is
+    data. Under the name of a library or a program it is a damaged one, which the reader refuses.
+    """
+    if binary.is_never_loaded(head):
+        return bool(_MAY_BE_CODE.search(member))
+    return binary.is_binary(head)
+
+
 def classify(member: str, head: bytes, platforms: Set[str]) -> NonBinaries | None:
     """Return what is wrong with a file that begins with `head`, or None if it is ordinary data.
 

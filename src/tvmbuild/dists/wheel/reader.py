@@ -133,7 +133,7 @@ def _scan(
             yield chunk
 
     (head, rest), scanned = spooling.with_head(hashed()), _Scanned()
-    if binary.is_binary(head):
+    if non_binaries.is_machine_code(entry.filename, head):
         with spooling.inflated(chain([head], rest), entry.file_size) as image:
             try:
                 scanned.natives = read_natives(entry.filename, image, probes)
