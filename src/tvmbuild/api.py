@@ -1,6 +1,6 @@
 """tvmbuild from Python. What `__all__` names is public and stays; every other module may change.
 
-Nothing here prints, runs code from a wheel, or looks for a policy.
+Nothing here prints or looks for a policy, and only `confirm=True` runs code from a wheel.
 """
 
 import os
@@ -91,6 +91,7 @@ def audit(
     python: str | None = None,
     extras: str | Iterable[str] = (),
     groups: str | Iterable[str] = (),
+    confirm: bool = False,
 ) -> Report:
     """As `tvmbuild audit`. A target that cannot be read is one of the report's `failures`."""
     if fail_on not in (None, "error", "warning"):
@@ -116,6 +117,7 @@ def audit(
             policy=chosen,
             baseline=_listed(baseline) or None,
             cache=cache,
+            confirm=confirm,
         )
         result = _audit.audit(request)
     return _report(result, fail_on or chosen.settings.fail_on)

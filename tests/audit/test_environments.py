@@ -38,7 +38,7 @@ def errors(environment, *targets):
 
 
 @pytest.mark.parametrize("link_mode", ["copy", "symlink"])
-def test_the_printed_command_mends_a_real_environment(wheels, env, tmp_path, capsys, link_mode):
+def test_the_printed_fix_mends_a_real_environment(wheels, env, tmp_path, capsys, link_mode):
     def uv(*arguments):
         command = [find_uv_bin(), "-q", "--no-config", "--offline", "--cache-dir", tmp_path / "uv"]
         subprocess.run([*command, *arguments], check=True)
@@ -52,8 +52,10 @@ def test_the_printed_command_mends_a_real_environment(wheels, env, tmp_path, cap
     (finding,) = (f for f in json.loads(capsys.readouterr().out)["findings"] if f["related"])
     assert (finding["artifact"], finding["related"]) == ("two 1.0", ["one 1.0"])
 
-    uv(*finding["fix"].partition("#")[0].split(), "--python", python)
-    assert main(["audit", "--env", str(python)]) == 0
+    assert finding["fix"].startswith("import two before one; or try uv pip install --upgrade one")
+    subprocess.run([python, "-c", "import two, one"], check=True)
+    uv("pip", "uninstall", "one", "--python", python)
+    assert main(["audit", "--env", str(python), "--verbose"]) == 0
     assert "note[llvm-export]" in capsys.readouterr().out
 
 
@@ -123,7 +125,7 @@ def test_a_target_joins_the_environment_in_its_packages_place(wheels, env, tmp_p
     assert errors(env, wheels[0]) == ["llvm-export", "symbol-collision"]
 
     fixes = (str(f.fix) for f in of_rule(audit([wheels[0]], environment=env), "symbol-collision"))
-    assert "pip uninstall two" in next(fixes)
+    assert next(fixes).startswith(f"tvmbuild repair {wheels[0]} ")
 
     install(env, wheels[0])
     assert errors(env, make_wheel(tmp_path, name="one", version="2.0")) == []

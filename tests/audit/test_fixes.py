@@ -22,6 +22,6 @@ def test_a_line_that_starts_with_a_command_can_be_pasted():
 def test_only_whole_arguments_are_replaced():
     fix = run(("repair", "a.whl", "--with", "data.whl")) | advice("rebuild a.whl")
 
-    assert str(fix.with_argument("a.whl", "b c.whl")) == (
+    assert str(fix.with_arguments({"a.whl": "b c.whl"})) == (
         "repair 'b c.whl' --with data.whl  # or rebuild a.whl"
     )

@@ -285,6 +285,10 @@ def test_one_command_mends_an_environment_with_two_faults(library, tmp_path, cap
     wheels = [colliding("one", 1), colliding("two", 2), colliding("three", 3)]
     wheels.append(make_wheel(tmp_path, {"app.py": ""}, name="app", requires=["two"]))
     site = install(tmp_path / "env", *wheels)
+    # The user asked for app alone, so the others are left over.
+    (site / "app-1.0.dist-info/REQUESTED").touch()
+    with (site / "app-1.0.dist-info/RECORD").open("a") as record:
+        record.write("app-1.0.dist-info/REQUESTED,,\n")
     main(["audit", "--env", str(tmp_path / "env"), "--format", "json"])
     ((pip, verb, *names),) = json.loads(capsys.readouterr().out)["remedy"]["commands"]
 

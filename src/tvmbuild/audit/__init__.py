@@ -14,6 +14,10 @@ def audit(request: Request, progress: Progress = lambda _: None) -> Result:
 
         with installs.auditor(request, progress) as auditor:
             return auditor.result()
+    from tvmbuild.audit import installers
     from tvmbuild.audit.pipeline import result_of
 
-    return result_of(request, progress)
+    result = result_of(request, progress)
+    if request.environment and result.findings:
+        return installers.worded(result, installers.of_environment(result, request.environment))
+    return result

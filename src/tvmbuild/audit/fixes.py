@@ -1,9 +1,16 @@
 """A finding's fix as a value. Commands are argument lists, and are quoted for a shell only here."""
 
+import json
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
 Command = tuple[str, ...]
+Installer = Literal["pip", "uv", "uv project"]
+
+INSTALL, UNINSTALL = ("pip", "install"), ("pip", "uninstall")
+"""Rules write every installer's commands as pip's. They are reworded only when they are shown."""
 
 
 @dataclass(frozen=True)
@@ -14,9 +21,25 @@ class Alternative:
     remark: str = ""
     is_for_author: bool = False
     """Only who builds the wheel can do it, so it is left out for someone who installs."""
+    installer: Installer = "pip"
+
+    @property
+    def constraints(self) -> list[str]:
+        """The pins to add to a uv project, which would undo an install at its next sync."""
+        installs = filter(is_plain_install, self.commands)
+        pins = [pin for command in installs for pin in command[2:]]
+        return pins if self.installer == "uv project" else []
+
+    @property
+    def worded_commands(self) -> tuple[Command, ...]:
+        """The commands as the user's installer takes them, once any `constraints` are added."""
+        return tuple(dict.fromkeys(_worded(command, self.installer) for command in self.commands))
 
     def __str__(self) -> str:
-        script = " && ".join(map(shlex.join, self.commands))
+        script = " && ".join(map(shlex.join, self.worded_commands))
+        if self.constraints:
+            edit = f"constraint-dependencies = {json.dumps(self.constraints)}"
+            script = f"add {edit} to [tool.uv] in pyproject.toml, and run {script}"
         return " ".join(filter(None, [self.advice, script, self.remark and f" # {self.remark}"]))
 
 
@@ -36,16 +59,34 @@ class Fix:
         """What follows a leading command is a comment, so that the whole line can be pasted."""
         first, *others = self.alternatives or [Alternative()]
         rest = "; or ".join(map(str, others))
-        return f"{first}{'; or' if first.advice else '  # or'} {rest}" if rest else str(first)
+        is_prose = first.advice or first.constraints
+        return f"{first}{'; or' if is_prose else '  # or'} {rest}" if rest else str(first)
 
-    def with_argument(self, old: str, new: str) -> "Fix":
-        """Return the fix with one argument of its commands replaced, as when a file has moved."""
+    def for_installer(self, installer: Installer) -> "Fix":
+        return Fix(tuple(replace(way, installer=installer) for way in self.alternatives))
 
-        def edited(one: Alternative) -> Alternative:
-            commands = (tuple(new if word == old else word for word in c) for c in one.commands)
-            return replace(one, commands=tuple(commands))
+    def with_arguments(self, replacements: Mapping[str, str]) -> "Fix":
+        """Return the fix with some arguments of its commands replaced, as when files have moved."""
+
+        def edited(way: Alternative) -> Alternative:
+            commands = (tuple(replacements.get(word, word) for word in c) for c in way.commands)
+            return replace(way, commands=tuple(commands))
 
         return Fix(tuple(map(edited, self.alternatives)))
+
+
+def is_plain_install(command: Command) -> bool:
+    return command[:2] == INSTALL and not any(word.startswith("-") for word in command)
+
+
+def _worded(command: Command, installer: Installer) -> Command:
+    if command[0] != "pip" or installer == "pip":
+        return command
+    if installer == "uv project" and is_plain_install(command):
+        return "uv", "sync"
+    if installer == "uv project" and command[:-1] == (*INSTALL, "--upgrade"):
+        return "uv", "sync", "--upgrade-package", command[-1]
+    return "uv", *command
 
 
 def advice(text: str, *command: str) -> Fix:

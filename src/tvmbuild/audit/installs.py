@@ -1,11 +1,12 @@
 """Audit what an install would give, as one process, with nothing installed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tvmbuild.audit.findings import Finding
+from tvmbuild.audit import installers
+from tvmbuild.audit.fixes import Installer
 from tvmbuild.audit.pipeline import result_of
 from tvmbuild.audit.request import Progress, Request
 from tvmbuild.audit.results import Artifact, FromSource, Installation, Origin, Result
@@ -49,7 +50,8 @@ class Auditor:
             for line in spec.lines:
                 if line.place and as_url(line.place) == package.url:
                     named.setdefault(package.name, line.location)
-        installation = Installation(spec.interpreter.platform_tag is None, tuple(sources))
+        is_here, python = spec.interpreter.platform_tag is None, spec.interpreter.python
+        installation = Installation(is_here, tuple(sources), tuple(sorted(named)), python)
         resolved = replace(
             self.request, requirements=(), targets=[*wheels.values()], installation=installation
         )
@@ -64,11 +66,20 @@ class Auditor:
         }
 
         def placed(artifact: Artifact) -> Artifact:
-            findings = tuple(_with_arguments(found, pins.items()) for found in artifact.findings)
+            findings = tuple(replace(f, fix=f.fix.with_arguments(pins)) for f in artifact.findings)
             return replace(artifact, findings=findings, origin=places.get(artifact.path))
 
         artifacts = tuple(map(placed, result.artifacts))
-        return replace(result, artifacts=artifacts, resolution_note=install.remark)
+        remedy = result.remedy and result.remedy.with_arguments(pins)
+        result = replace(result, artifacts=artifacts, remedy=remedy, resolution_note=install.remark)
+        return installers.worded(result, self._installer())
+
+    def _installer(self) -> Installer:
+        spec = self.resolver.spec
+        if not (document := spec.document) or document.name not in ("pyproject.toml", "uv.lock"):
+            return "uv" if self.resolver.installer.is_uv else "pip"
+        is_uvs = self.resolver.installer.is_uv or document.with_name("uv.lock").exists()
+        return "uv project" if is_uvs else "pip"
 
 
 @contextmanager
@@ -139,10 +150,3 @@ def _origin(location: Location | None, required_by: Sequence[str]) -> Origin:
     # A forge finds a file only by its path in the repository.
     path = path.relative_to(here) if path.is_relative_to(here) else path
     return Origin(path, location.line, tuple(required_by))
-
-
-def _with_arguments(finding: Finding, replacements: Iterable[tuple[str, str]]) -> Finding:
-    fix = finding.fix
-    for old, new in replacements:
-        fix = fix.with_argument(old, new)
-    return replace(finding, fix=fix)

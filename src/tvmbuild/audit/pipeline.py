@@ -50,7 +50,7 @@ def _baseline(request: Request, failures: Failures, progress: Progress) -> basel
     if not wheels:
         return baselines.Reference(saved, ())
     earlier = replace(request, targets=wheels, together=request.is_set, baseline=())
-    earlier = replace(earlier, environment=None, installation=None)
+    earlier = replace(earlier, environment=None, installation=None, confirm=False)
     result = result_of(replace(earlier, with_snapshot=True, with_model=True), progress)
     failures += result.failures
     assert result.snapshot

@@ -12,7 +12,6 @@ from tvmbuild.audit.rules.sets import symbol_collision
 from tvmbuild.audit.subjects import Run
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 
-_INSTALL, _UNINSTALL = ("pip", "install"), ("pip", "uninstall")
 _REPAIR = ("tvmbuild", "repair")
 
 
@@ -21,7 +20,7 @@ def for_set(run: Run, findings: Iterable[Finding]) -> Fix | None:
     errors = [finding for finding in findings if finding.severity == Severity.ERROR]
     if not (run.interpositions and errors):
         return None
-    uninstalls = (c for one in errors for c in _commands(one) if c[:2] == _UNINSTALL)
+    uninstalls = (c for one in errors for c in _commands(one) if c[:2] == fixes.UNINSTALL)
     gone = {name for command in uninstalls for name in command[2:]}
     # What is uninstalled for one error takes its other errors with it.
     artifacts = {p.distribution.artifact for p in run.graph.packages if p.project in gone}
@@ -40,9 +39,9 @@ def for_set(run: Run, findings: Iterable[Finding]) -> Fix | None:
     if (requirements := _requirements(run, commands, gone)) is None:
         return fixes.advice("no command does, since no tvm-ffi release suits all its packages")
     return fixes.run(
-        *([(*_UNINSTALL, *sorted(gone))] if gone else []),
-        *([(*_INSTALL, *requirements)] if requirements else []),
-        *_once_each([command for command in commands if not _is_plain_install(command)]),
+        *([(*fixes.UNINSTALL, *sorted(gone))] if gone else []),
+        *([(*fixes.INSTALL, *requirements)] if requirements else []),
+        *_once_each([command for command in commands if not fixes.is_plain_install(command)]),
     )
 
 
@@ -52,14 +51,13 @@ def _commands(finding: Finding) -> Sequence[Command]:
     return first[0].commands if first and not first[0].advice else ()
 
 
-def _is_plain_install(command: Command) -> bool:
-    return command[:2] == _INSTALL and not any(word.startswith("-") for word in command)
-
-
 def _requirements(run: Run, commands: Iterable[Command], gone: Collection[str]) -> list[str] | None:
     """Return what to install, with one pin on tvm-ffi. None if no release would suit the set."""
     asked = {
-        word: Requirement(word).name for c in commands if _is_plain_install(c) for word in c[2:]
+        word: Requirement(word).name
+        for c in commands
+        if fixes.is_plain_install(c)
+        for word in c[2:]
     }
     found = [word for word, name in asked.items() if name != FFI_DISTRIBUTION]
     # A package that is replaced brings its own bounds on tvm-ffi.

@@ -42,6 +42,8 @@ class Request:
     baseline: Sequence[str | Path] | None = None
     """Saved baselines or earlier wheels, whose findings do not count. None for the policy's."""
     cache: bool = True
+    confirm: bool = False
+    """Run the statement of each error and warning. Only this makes an audit run anything."""
     rules: Collection[str] | None = None
     """Run only the rules of these names."""
     loaded_globally: Collection[Path] | None = None
@@ -55,6 +57,14 @@ class Request:
     def __post_init__(self) -> None:
         if self.requirements and (self.environment is not None or self.dependencies):
             raise UsageError("-r judges a whole install, so it takes neither --env nor --with")
+        if self.confirm and (self.target or self.platform):
+            raise UsageError(
+                "--confirm runs the packages here, so it takes neither --target nor --platform"
+            )
+        if self.confirm and self.environment and (self.targets or self.dependencies):
+            raise UsageError("--confirm runs an environment as it is: install the targets first")
+        if self.confirm and not (self.is_set or self.requirements):
+            raise UsageError("--confirm needs a process to run", "add --together, --env or -r")
 
     @property
     def baselines(self) -> Sequence[str | Path]:

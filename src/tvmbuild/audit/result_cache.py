@@ -40,7 +40,9 @@ class CachedResult:
     @classmethod
     def of(cls, request: Request, inputs: Inputs) -> Self | None:
         """Return the entry for a request, or None if its result is not one to keep."""
-        wants_more = request.baselines or request.with_snapshot or request.with_model
+        wants_more = (
+            request.baselines or request.with_snapshot or request.with_model or request.confirm
+        )
         groups = (inputs.targets, inputs.dependencies, *inputs.environments.values())
         located = [source for source in chain(*groups) if isinstance(source, Located)]
         if not request.cache or wants_more or len(located) < sum(map(len, groups)):

@@ -1,5 +1,6 @@
 """The outcome of a whole audit."""
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,6 +32,9 @@ class Installation:
 
     on_this_machine: bool
     from_source: tuple[FromSource, ...] = ()
+    named: tuple[str, ...] = ()
+    """The projects that the user's files name."""
+    python: str = "{}.{}".format(*sys.version_info)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,6 @@ class Result:
     """For a set that has errors, the command that mends them all, or why there is none."""
     model: "Run | None" = field(default=None, repr=False, compare=False)
     """What the rules saw, if that was asked for, and there was one process to judge."""
-
     resolution_note: str | None = None
     """How an install was worked out, where that is not simply the user's installer's answer."""
 

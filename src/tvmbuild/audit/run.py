@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tvmbuild.audit import checking, remedy
+from tvmbuild.audit import checking, install_fixes, remedy
 from tvmbuild.audit.findings import Finding, Waiver
 from tvmbuild.audit.locating import Failures, Inputs
 from tvmbuild.audit.policy import baseline as baselines
@@ -47,7 +47,12 @@ def judge(
         for environment, run in runs.items():
             names = fingerprints.spellings([p.distribution for p in run.graph.packages])
             place = None if environment == request.environment else environment
-            for subject, own in checking.findings_of(run, request, failures).items():
+            found = checking.findings_of(run, request, failures)
+            if request.confirm:
+                from tvmbuild.audit import confirmation
+
+                found = confirmation.settled(run, found, environment, progress)
+            for subject, own in found.items():
                 judged += [
                     _Judged(subject, [(f, fingerprints.cause(f, names)) for f in own], place)
                 ]
@@ -115,7 +120,7 @@ def _artifact(
         if left:
             with failures.of(distribution.path):
                 left = checking.with_trial_repair(judged.subject.run, left)
-            counting.append(left)
+            counting.append(install_fixes.for_user(judged.subject, left))
     counting.sort(key=lambda f: (-f.severity.rank, -f.count, f.member or ""))
     return Artifact(
         name=distribution.artifact,

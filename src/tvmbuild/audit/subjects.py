@@ -84,6 +84,15 @@ class Subject:
         """Whether its neighbours are all known: it is installed, or part of a resolved install."""
         return self.distribution.installed or self.run.installation is not None
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it is someone else's package, from an index, and not one that the user builds."""
+        own = self.distribution
+        if not own.installed:
+            return self.run.installation is not None and own.metadata is not None
+        is_direct = f"{own.path.name}/direct_url.json" in own.members
+        return own.path.suffix == ".dist-info" and own.metadata is not None and not is_direct
+
     def loading(self, node: Node) -> scopes.Loading:
         return scopes.loading(self.run.graph, node)
 

@@ -49,6 +49,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--no-cache", action="store_true", help="read every wheel anew, and keep nothing about it"
     )
 
+    parser.add_argument(
+        "--confirm",
+        action="store_true",
+        help="run the statement of each error and warning to settle it; this runs the packages",
+    )
+
     install = parser.add_argument_group("before an install")
     install.add_argument(
         "-r",
@@ -150,6 +156,7 @@ def run(args: argparse.Namespace) -> int:
         policy=chosen,
         baseline=baseline,
         cache=not args.no_cache,
+        confirm=args.confirm,
         with_snapshot=args.save_baseline is not None,
     )
     remark = None

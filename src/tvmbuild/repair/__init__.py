@@ -119,7 +119,9 @@ def _with_final_path(result: Result, destination: Path) -> Result:
     """Return the audit of the temporary wheel, with its path replaced by `destination`."""
     (artifact,) = result.artifacts
     before, after = map(repair_advice.as_argument, (artifact.path, destination))
-    findings = tuple(replace(f, fix=f.fix.with_argument(before, after)) for f in artifact.findings)
+    findings = tuple(
+        replace(f, fix=f.fix.with_arguments({before: after})) for f in artifact.findings
+    )
     return replace(result, artifacts=(replace(artifact, path=destination, findings=findings),))
 
 

@@ -93,6 +93,10 @@ class Remedy(Struct, frozen=True, kw_only=True):
     commands: Annotated[
         tuple[tuple[str, ...], ...], Meta(description="Argument lists to run in turn, if any.")
     ]
+    constraints: Annotated[
+        tuple[str, ...],
+        Meta(description="For a uv project, its constraint-dependencies to add first."),
+    ] = ()
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -120,6 +124,7 @@ def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = 
 
 def report(result: Result, fail_on: Severity) -> Report:
     fix = result.remedy
+    way = fix.alternatives[0] if fix else None
     return Report(
         schema=1,
         passed=result.exit_status(fail_on) == 0,
@@ -134,7 +139,9 @@ def report(result: Result, fail_on: Severity) -> Report:
         failures=tuple(
             Failure(target=f.target, message=f.message, fix=f.remedy) for f in result.failures
         ),
-        remedy=Remedy(text=str(fix), commands=fix.alternatives[0].commands) if fix else None,
+        remedy=Remedy(text=str(fix), commands=way.worded_commands, constraints=(*way.constraints,))
+        if way
+        else None,
         not_read=tuple(result.unread),
         resolution_note=result.resolution_note,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 _VERDICT = r"(passed|failed|incomplete): .* in [\d,]+ artifacts?\b"
 _FIRST_LINE = rf"auditing |policy: |error: |the exports |\w+\[[\w-]+\] |::\w+ |{_VERDICT}"
+_INSTALL_LINE = rf"{_FIRST_LINE}|$|  |[+-] |exports of |the baseline has |to mend the whole set: "
 _MARKDOWN_FENCE = re.compile(r"^(```+)\w+\n.*?^\1$", re.MULTILINE | re.DOTALL)
 _MARKDOWN_LINE = r"$|\|.*\|$|###? .*`|Policy: `|Left out for length|.* in [\d,]+ artifacts?\b"
 
@@ -20,7 +21,10 @@ def is_report(text: str) -> bool:
     if text.startswith("## tvmbuild audit: "):
         lines = _MARKDOWN_FENCE.sub("", text).splitlines()[1:]
         return all(re.match(_MARKDOWN_LINE, line) for line in lines)
-    *earlier, is_last = (bool(re.match(_VERDICT, line)) for line in text.rstrip().split("\n"))
+    lines = text.rstrip().split("\n")
+    *earlier, is_last = (bool(re.match(_VERDICT, line)) for line in lines)
+    if earlier.count(True) == 1 and not is_last:  # The report on an install has it first.
+        return all(re.match(_INSTALL_LINE, line) for line in lines)
     return bool(re.match(_FIRST_LINE, text)) and is_last and not any(earlier)
 
 

@@ -1,6 +1,7 @@
 """An audit as a compiler would report it: what, where, why it hurts, and what to type."""
 
 import os
+import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -22,15 +23,54 @@ Line = list[tuple[str, str]]
 
 
 def write(result: Result, stream: TextIO, *, fail_on: Severity, verbose: bool = False) -> None:
-    # Most installed packages have no findings. Those with errors go last, next to the prompt.
-    installed = [a for a in result.artifacts if a.is_one_of_many and (has_news(a) or verbose)]
-    installed.sort(key=lambda a: max((f.severity.rank for f in a.findings), default=-1))
-    shown = (*installed, *(a for a in result.artifacts if not a.is_one_of_many))
+    is_install = any(artifact.is_one_of_many for artifact in result.artifacts)
+    draw((_of_install if is_install else _of_wheels)(result, fail_on, verbose=verbose), stream)
+
+
+def _of_wheels(result: Result, fail_on: Severity, *, verbose: bool) -> Iterator[Line]:
+    """Yield the report for the author of some wheels: each in turn, and then the verdict."""
     lines: list[Line] = [[(f"policy: {result.policy}", "dim")]] if result.policy else []
-    lines += [line for artifact in shown for line in _artifact(artifact, verbose)]
+    lines += [line for artifact in result.artifacts for line in _artifact(artifact, verbose)]
     for finding in result.policy_findings:
         lines += [*([[]] if lines[-1:] != [[]] else []), *finding_lines(finding, verbose), []]
-    draw([*lines, *remedy_lines(result), summary_line(result, fail_on)], stream)
+    yield from (*lines, *remedy_lines(result), summary_line(result, fail_on))
+
+
+def _of_install(result: Result, fail_on: Severity, *, verbose: bool) -> Iterator[Line]:
+    """Yield the report for the person who installs: the verdict first, and the fix last."""
+    yield summary_line(result, fail_on)
+    if result.policy:
+        yield [(f"policy: {result.policy}", "dim")]
+    placed = [(found, artifact) for artifact in result.artifacts for found in artifact.findings]
+    everything = [*placed, *((found, None) for found in result.policy_findings)]
+    for severity in reversed(Severity):
+        own = [(found, artifact) for found, artifact in everything if found.severity == severity]
+        if verbose or severity.rank >= fail_on.rank:
+            for found, artifact in own:
+                yield from ([], *_in_full(found, artifact, verbose))
+        elif own and severity == Severity.WARNING:
+            yield []
+            for found, artifact in own:
+                heading, *_ = _in_full(found, artifact, verbose)
+                yield from (heading, _fix_line(found))
+    if aside := [line for artifact in result.artifacts for line in _aside(artifact, verbose)]:
+        yield from ([], *aside)
+    if result.remedy:
+        yield from ([], *remedy_lines(result))
+
+
+def _in_full(finding: Finding, artifact: Artifact | None, verbose: bool) -> Iterator[Line]:
+    (label, message), *rest = finding_lines(finding, verbose)
+    place = f" ({where})" if artifact and (where := place_of(artifact)) else ""
+    yield [label, (f"{finding.artifact}{place}: ", ""), message]
+    yield from rest
+
+
+def _aside(artifact: Artifact, verbose: bool) -> Iterator[Line]:
+    """Yield what the policy and the baseline have to say of a package."""
+    yield from map(waiver_line, artifact.waived)
+    if verbose or (artifact.comparison and artifact.comparison.exports):
+        yield from comparison_lines(artifact, verbose)
 
 
 def remedy_lines(result: Result) -> list[Line]:
@@ -66,16 +106,11 @@ def failure_lines(failure: Failure) -> Iterator[Line]:
 def _artifact(artifact: Artifact, verbose: bool) -> Iterator[Line]:
     binaries = counted(artifact.binaries, "binary", "binaries")
     findings = counted(len(artifact.findings), "finding") if artifact.findings else "no findings"
-    place = f" ({where})" if (where := place_of(artifact)) else ""
-    yield [("auditing ", ""), (artifact.name, "bold"), (f"{place}: {binaries}, {findings}", "")]
+    yield [("auditing ", ""), (artifact.name, "bold"), (f": {binaries}, {findings}", "")]
     yield from map(waiver_line, artifact.waived)
     yield from comparison_lines(artifact, verbose)
     for finding in artifact.findings:
-        lines = list(finding_lines(finding, verbose))
-        if artifact.is_one_of_many and finding.severity == Severity.NOTE and not verbose:
-            yield lines[0]
-        else:
-            yield from ([], *lines)
+        yield from ([], *finding_lines(finding, verbose))
     if artifact.findings:
         yield []
 
@@ -96,7 +131,13 @@ def finding_lines(finding: Finding, verbose: bool) -> Iterator[Line]:
         yield from ([(f"    {_truncated(item)}", "")] for item in shown)
         if rest := len(evidence) - len(shown):
             yield [(f"    and {rest:,} more (--verbose lists them)", "dim")]
-    yield [("  fix: ", "green"), (str(finding.fix), "")]
+    if finding.reproduce:
+        yield [("  reproduce: ", "dim"), (shlex.join(["python", "-c", finding.reproduce]), "")]
+    yield _fix_line(finding)
+
+
+def _fix_line(finding: Finding) -> Line:
+    return [("  fix: ", "green"), (str(finding.fix), "")]
 
 
 def waiver_line(waiver: Waiver) -> Line:

@@ -38,7 +38,11 @@ def unsealable_errors(subject: Subject) -> dict[Finding, str]:
 def with_commands(subject: Subject, findings: list[Finding]) -> list[Finding]:
     """Return the findings with the repair command put first in each fix that it serves."""
     wheel = subject.distribution
-    if wheel.installed or not _is_a_sound_wheel(wheel) or not any(f.repairable for f in findings):
+    if (
+        subject.is_in_place
+        or not _is_a_sound_wheel(wheel)
+        or not any(f.repairable for f in findings)
+    ):
         return [replace(finding, repairable=False) for finding in findings]
     if "seal" in (skipped := _refused_steps(subject)):
         findings = [replace(f, repairable=False) if f.rule in _SEALED else f for f in findings]
@@ -48,18 +52,18 @@ def with_commands(subject: Subject, findings: list[Finding]) -> list[Finding]:
 
 
 def sealing_fix(subject: Subject, neighbours: Sequence[Package]) -> Fix:
-    """Return the commands that seal one package of a set, and in an environment install it."""
+    """Return the commands that seal one package of a set, and in an install put it in place."""
     wheel = subject.distribution
     name, *others = map(_as_input, (wheel, *(other.distribution for other in neighbours)))
     if not (name and all(others) and _is_a_sound_wheel(wheel)):
         return Fix()
     if "seal" in (skipped := _refused_steps(subject)):
         return Fix()
-    if not wheel.installed:
+    if not subject.is_in_place:
         return run(_command(name, others, skipped))
     # Its libraries and its tvm-ffi are in place, and other packages count on them as they are.
     options = ("--upgrade", "--no-deps", "--no-index", "--find-links", _FOLDER)
-    install = ("pip", "install", *options, name.partition("=")[0])
+    install = ("pip", "install", *options, subject.package.project)
     return run(_command(name, others, ["graft", "pin"]), install)
 
 

@@ -43,19 +43,23 @@ def removal_of_either(graph: LinkGraph, one: Package, other: Package) -> Fix:
     Where the two share files, the other is reinstalled, and takes its place for them.
     """
 
+    shares_files = not one.distribution.members.keys().isdisjoint(other.distribution.members)
+
     def is_spare(package: Package) -> tuple[bool, bool, int]:
-        own = package.distribution
-        return own.installed, not is_ffi_distribution(own), -len(_dependents(graph, package))
+        own, dependents = package.distribution, _dependents(graph, package)
+        # Of two that share their files, the user has asked for the one that nothing requires.
+        count = len(dependents) if shares_files else -len(dependents)
+        return own.installed, not is_ffi_distribution(own), count
 
     keeping, package = sorted((one, other), key=is_spare)
     dropped, kept = package.distribution, keeping.distribution
     if dropped.metadata is None:
         return advice(f"take {dropped.path} off the import path")
-    if kept.installed and kept.metadata and dropped.members.keys() & kept.members.keys():
+    if kept.metadata and shares_files:
         pin = f"{kept.metadata.name}=={kept.metadata.version}"
         reinstall = ("pip", "install", "--force-reinstall", "--no-deps", pin)
         return run(("pip", "uninstall", package.project), reinstall)
-    dependents = (p.project for p in _dependents(graph, package) if p.distribution.installed)
+    dependents = (p.project for p in _dependents(graph, package))
     return run(("pip", "uninstall", package.project, *dependents))
 
 

@@ -1,0 +1,94 @@
+"""`--confirm`: run the statement of each error and warning, and settle the finding by what happens.
+
+This is the only part of an audit that runs what it inspects.
+"""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from tvmbuild.audit.confirmation import pythons
+from tvmbuild.audit.confirmation.watching import Watched, watch
+from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.request import Progress
+from tvmbuild.audit.subjects import Run, Subject
+
+_OF_A_FAILING_LOAD = ("missing-library", "undefined-symbol")
+
+
+def settled(
+    run: Run, found: Mapping[Subject, list[Finding]], environment: Path | None, progress: Progress
+) -> dict[Subject, list[Finding]]:
+    """Return the findings with what the runs of their statements have shown."""
+    pythons.require_this_machine(run, environment)
+    with ExitStack() as stack:
+        python = cache(lambda: pythons.for_run(run, environment, stack, progress))
+
+        @cache
+        def watched(statement: str, bind_now: bool) -> Watched:
+            ready = python()
+            progress(f"running {statement}")
+            return watch(ready, statement, bind_now=bind_now)
+
+        def settle(finding: Finding) -> Finding:
+            if finding.severity == Severity.NOTE or not (statement := finding.reproduce):
+                return finding
+            run_it = partial(watched, statement)
+            seen = run_it(False)
+            # A lazy call is bound only when it is first made, which an import need not do.
+            if seen.succeeded and _has_loaded(finding, seen) and not _has_bound(finding, seen):
+                eager = run_it(True)
+                seen = eager if eager.succeeded else replace(seen, is_complete=False)
+            return _judged(finding, seen)
+
+        return {subject: list(map(settle, own)) for subject, own in found.items()}
+
+
+def _judged(finding: Finding, seen: Watched) -> Finding:
+    if seen.has_timed_out:
+        return _with(finding, None, "Its statement did not end in time.")
+    if not seen.succeeded:
+        if not _is_its_failure(finding, seen):
+            return _with(finding, None, f"Its statement failed for another reason: {seen.ending}")
+        confirmed = replace(finding, severity=Severity.ERROR)
+        return _with(confirmed, True, f"Running its statement confirmed it: {seen.ending}")
+    if not seen.is_complete:
+        return _with(finding, None, "Its statement ran, but the loader could not be watched.")
+    if _has_loaded(finding, seen) and _has_bound(finding, seen) and not _is_refuted(finding, seen):
+        return _with(finding, None, "Its statement ran as foretold, and did not crash.")
+    harmless = replace(finding, severity=Severity.NOTE)
+    return _with(harmless, False, "When its statement was run, this did not happen.")
+
+
+def _with(finding: Finding, confirmed: bool | None, sentence: str) -> Finding:
+    return replace(finding, confirmed=confirmed, detail=f"{finding.detail} {sentence}")
+
+
+def _has_loaded(finding: Finding, seen: Watched) -> bool:
+    assert finding.scenario
+    return seen.loaded.issuperset((*finding.scenario.loads, *(finding.scenario.binding or ())))
+
+
+def _has_bound(finding: Finding, seen: Watched) -> bool:
+    assert finding.scenario
+    pair = finding.scenario.binding
+    return pair is None or not seen.bindings.get(pair, set()).isdisjoint(finding.evidence)
+
+
+def _is_refuted(finding: Finding, seen: Watched) -> bool:
+    """Return whether a library loaded, and found its symbols, although it was foretold not to."""
+    if finding.rule == "undefined-symbol":
+        return set[str]().union(*seen.bindings.values()).issuperset(finding.evidence)
+    return finding.rule in _OF_A_FAILING_LOAD
+
+
+def _is_its_failure(finding: Finding, seen: Watched) -> bool:
+    """Return whether a failed run shows this finding. Several can have one statement."""
+    if seen.loader_error:
+        names = (*finding.evidence, *finding.key[1:], finding.member or "")
+        return any(name and name.rpartition("/")[2] in seen.loader_error for name in names)
+    if finding.rule in _OF_A_FAILING_LOAD or seen.ending.startswith("ModuleNotFoundError"):
+        return False
+    return _has_loaded(finding, seen) and _has_bound(finding, seen)

@@ -1,0 +1,31 @@
+"""Word a result's fixes for the installer that manages the packages."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tvmbuild.audit.fixes import Installer
+from tvmbuild.audit.results import Artifact, Result
+
+
+def of_environment(result: Result, folder: Path) -> Installer:
+    """Return the installer that most packages of an environment name."""
+    names = Counter[bytes]()
+    for artifact in result.artifacts:
+        with suppress(OSError):
+            names[(artifact.path / "INSTALLER").read_bytes().strip()] += 1
+    if 2 * names[b"uv"] <= names.total():
+        return "pip"
+    prefix = next((p for p in (folder, *folder.parents) if (p / "pyvenv.cfg").exists()), folder)
+    is_synced = prefix.name == ".venv" and (prefix.parent / "uv.lock").exists()
+    return "uv project" if is_synced else "uv"
+
+
+def worded(result: Result, installer: Installer) -> Result:
+    def own(artifact: Artifact) -> Artifact:
+        findings = (replace(f, fix=f.fix.for_installer(installer)) for f in artifact.findings)
+        return replace(artifact, findings=tuple(findings))
+
+    remedy = result.remedy and result.remedy.for_installer(installer)
+    return replace(result, artifacts=tuple(map(own, result.artifacts)), remedy=remedy)
