@@ -8,7 +8,8 @@ from pathlib import Path
 from tests.auditing import audit
 from tvmbuild.abi.tvm_ffi import throw_sites
 from tvmbuild.audit.reading import probes
-from tvmbuild.binary import Binary, MalformedError, Segment, bodies, fatbin, mangling
+from tvmbuild.binary import Binary, MalformedError, Segment, fatbin, mangling
+from tvmbuild.binary.code import comparison
 from tvmbuild.dists.distribution import Distribution, read_natives
 from tvmbuild.dists.wheel import dist_info
 from tvmbuild.dists.wheel.reader import read_wheel
@@ -27,7 +28,8 @@ def binary(data: bytes) -> bool:
         assert all(0 <= s.offset <= len(data) - s.size for s in facts.segments)
         throw_sites.scan(facts, data, [b"marker"])
         for symbol in facts.exports[:8]:
-            assert len(bodies.body(facts, data, symbol)) in (0, symbol.size)
+            file = facts, data
+            assert comparison.verdict_by_bytes(file, file, symbol, symbol) == "alike"
     _judge(Distribution(Path("fuzzed"), None, natives, loose=True))
     return True
 

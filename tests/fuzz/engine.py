@@ -12,7 +12,7 @@ import atheris
 
 from tests.fuzz.checks import CHECKS
 
-_SHARED = ("binary", "binary.span", "binary.bodies", "abi.throw_sites")
+_SHARED = ("binary", "binary.span", "binary.code.comparison", "abi.throw_sites")
 _GUIDES = {
     "elf": (*_SHARED, "binary.elf", "binary.sections", "binary.fatbin"),
     "macho": (*_SHARED, "binary.macho"),
