@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from tests.auditing import audit
@@ -27,7 +28,7 @@ def binary(data: bytes) -> bool:
     for facts in (native.binary for native in natives):
         assert all(0 <= s.offset <= len(data) - s.size for s in facts.segments)
         throw_sites.scan(facts, data, [b"marker"])
-        for symbol in facts.exports[:8]:
+        for symbol in islice(facts.exports, 8):
             file = facts, data
             assert comparison.verdict_by_bytes(file, file, symbol, symbol) == "alike"
     _judge(Distribution(Path("fuzzed"), None, natives, loose=True))
