@@ -1,5 +1,6 @@
 """Hold the audit of one install against what the install really does."""
 
+import ast
 import re
 from dataclasses import dataclass
 
@@ -84,10 +85,30 @@ def verdict_on(case):
 
 
 def _is_true(finding, failures, environment):
-    if statement := finding.get("reproduce"):
-        run = environment.run(statement)
-        return bool(run.status) and not run.timed_out and not _BADLY_WRITTEN.search(run.output)
-    return True if any(_names_cause(finding, failure) for failure in failures) else None
+    named = [failure for failure in failures if _names_cause(finding, failure)]
+    statement = finding.get("reproduce")
+    if not statement:
+        return True if named else None
+    run = environment.run(statement)
+    if run.status:
+        return not run.timed_out and not _BADLY_WRITTEN.search(run.output)
+    # The imports may only set the failure up, and leave it to a call that no audit can know.
+    return any(_imported(statement) == _imported(failure.fails, statement) for failure in named)
+
+
+def _imported(statement, also_in=None):
+    """Return the top-level modules that a statement imports, in order.
+
+    With `also_in`, return only those that this other statement imports too.
+    """
+    names = []
+    for node in ast.parse(statement).body:
+        if isinstance(node, ast.Import):
+            names += (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names.append(node.module)
+    modules = dict.fromkeys(name.partition(".")[0] for name in names)
+    return [module for module in modules if also_in is None or module in _imported(also_in)]
 
 
 def _worst_severity(failure, findings):
