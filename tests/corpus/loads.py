@@ -35,14 +35,21 @@ def _wrong_in(graph, steps):
     libraries = [node for package in graph.packages for node in package.libraries]
     at_worst = Processes(graph).after((), at_worst=True).fork()
     for step in steps:
-        imported = [package for package in graph.packages if package.modules & step.modules]
+        if not step.source.startswith(("import ", "from ")):
+            continue
+        # A .pth file can put an extension module under a name that its path does not show.
+        by_path = {n.package for n in libraries if _path(n) in step.loaded and n.is_extension}
+        imported = [p for p in graph.packages if p.modules & step.modules or p in by_path]
+        possible = set()
         for package in imported:
             at_worst.import_package(package)
             for call in graph.dlopen_calls(package):
                 if what := _did_not_happen(call, step):
                     yield step, call.library, what
+                # The model opens more than this run did, so another copy may have taken a soname.
+                possible.update(graph.closure(call.library))
         # By path, since two packages can install one file.
-        unforeseen = step.loaded - set(map(_path, at_worst.arrivals))
+        unforeseen = step.loaded - set(map(_path, possible.union(at_worst.arrivals)))
         unforeseen_global = step.made_global - set(map(_path, at_worst.global_scope))
         for library in libraries:
             if _path(library) in unforeseen_global:
