@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
-from tests.audit.packages import of_rule
+from tests.audit.packages import install, of_rule
 from tests.auditing import audit
 from tests.wheels import make_wheel
 from tvmbuild.abi.tvm_ffi import consumers, header_match, records
 from tvmbuild.abi.tvm_ffi.verdicts import judge
+from tvmbuild.cli import main
 from tvmbuild.dists.wheel.reader import read_wheel
 
 TERMINATE = "__cxa_call_terminate"
@@ -84,11 +85,36 @@ def test_the_platform_tag_decides_who_else_supplies_it(user, packed, name, platf
     assert leaks(packed(user(name), platform=platform), "0.1.16") == expected
 
 
-def test_a_name_that_only_old_systems_lack_is_a_warning(user, packed):
-    found = audit([packed(user(BAD_LENGTH))]).findings
-    said = {(f.rule, f.severity) for f in found if "GLIBCXX_3.4.29" in f.detail}
+def on_old_systems(result):
+    return [finding for finding in result.findings if finding.key == ("old-systems",)]
 
-    assert said == {("ffi-drift", "warning")}
+
+def test_the_default_release_must_load_on_the_oldest_system_of_the_tag(
+    compiler, ffi, user, packed, tmp_path
+):
+    def loads_on_old_system(release):
+        # RTLD_NOW would find the name in this machine's libstdc++, which an old one lacks.
+        exports = compiler.nm(ffi(release) / "lib/libtvm_ffi.so", "-D", "--defined-only")
+        return BAD_LENGTH in exports
+
+    wheel = packed(user(BAD_LENGTH))
+    (finding,) = on_old_systems(audit([wheel]))
+    assert not loads_on_old_system("0.1.16")
+    assert (finding.severity, finding.repairable) == ("error", True)
+    assert "GLIBCXX_3.4.29" in finding.detail
+
+    assert main(["repair", str(wheel), "-w", str(tmp_path / "fixed")]) == 0
+    (fixed,) = (tmp_path / "fixed").glob("*.whl")
+    (line,) = read_wheel(fixed, []).metadata.requires
+    assert on_old_systems(audit([fixed])) == []
+    assert "0.1.16" not in line.specifier
+    assert "0.1.12" in line.specifier and loads_on_old_system("0.1.12")
+
+
+def test_an_install_is_judged_by_its_own_system(ffi_wheel, user, packed, tmp_path):
+    site = install(tmp_path / "env", packed(user(BAD_LENGTH)), ffi_wheel("0.1.16"))
+
+    assert [finding.severity for finding in on_old_systems(audit(environment=site))] == ["note"]
 
 
 def test_another_library_may_supply_the_name(compiler, user, packed):

@@ -40,7 +40,8 @@ def test_tvm_ffi_is_not_its_own_consumer(ffi_wheel):
     [
         ("0.1.7", ">=0.1.7,<0.1.9", "56 bytes in its headers and 72"),
         ("0.1.16", ">=0.1.16", "no upper bound"),
-        ("0.1.16", ">=0.1.16,~=0.1.0", "no upper bound"),
+        ("0.1.16", ">=0.1.16,~=0.1.0", "do not exist yet"),
+        ("0.1.16", ">=0.1.16,<0.2", "do not exist yet"),
         ("0.1.16", "==0.1.99", "no tvm-ffi release that has a record"),
     ],
 )
@@ -49,6 +50,12 @@ def test_drift_warnings(wheel, headers, declared, text):
 
     assert finding.severity == "warning"
     assert text in finding.message + finding.detail
+
+
+def test_the_range_of_an_extra_is_a_note(wheel):
+    path = wheel(None, members={"demo/a.py": ""}, requires=["apache-tvm-ffi; extra == 'jit'"])
+
+    assert [finding.severity for finding in found(path, "ffi-drift")] == ["note"]
 
 
 def test_binaries_that_disagree_on_the_headers(wheel, library):

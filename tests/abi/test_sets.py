@@ -29,3 +29,21 @@ def test_inline_copies_differ_where_their_layouts_do(library, tmp_path, headers,
 
     assert [finding.severity for finding in found] == expected
     assert all("Deleter_" in name for finding in found for name in finding.evidence)
+
+
+def test_an_install_with_a_sound_runtime_has_no_warning(wheel, ffi_wheel, tmp_path):
+    unbounded = wheel("0.1.11", ">=0.1.11")
+    site = install(tmp_path / "env", unbounded, ffi_wheel("0.1.11"))
+
+    assert {f.severity for f in of_rule(audit([unbounded]), "ffi-drift")} == {"warning"}
+    assert {f.severity for f in of_rule(audit(environment=site), "ffi-drift")} == {"note"}
+
+
+def test_a_compiled_model_does_not_cost_the_others_their_pin(compiler, wheel, ffi_wheel):
+    code = "void TVMFFIObjectDecRef(void); void f(void) { TVMFFIObjectDecRef(); }"
+    model = compiler.library("model.so", compiler.snippet(code))
+    result = audit([wheel("0.1.11", ">=0.1.11"), ffi_wheel("0.1.16"), model], together=True)
+    (broken,) = [f for f in of_rule(result, "ffi-mismatch") if f.severity == "error"]
+
+    assert str(broken.fix).startswith("pip install 'apache-tvm-ffi>=0.1.11,<0.1.13")
+    assert not any("no release suits" in str(finding.fix) for finding in result.findings)

@@ -230,7 +230,9 @@ def test_a_library_that_no_import_loads_is_a_note(library, tmp_path):
     assert [finding.severity for finding in found] == ["note"]
 
 
-@pytest.mark.parametrize(("source", "expected"), [("", "note"), ("from . import sound", "error")])
+@pytest.mark.parametrize(
+    ("source", "expected"), [("", "warning"), ("from . import sound", "error")]
+)
 def test_a_submodule_that_the_package_does_not_import_is_optional(
     compiler, library, tmp_path, source, expected
 ):

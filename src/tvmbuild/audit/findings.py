@@ -31,13 +31,20 @@ class Scenario:
     """The installed paths of the libraries that the loader should then load, or try to."""
     binding: tuple[str, str] | None = None
     """Two such paths: a library, and the other one that some of the evidence should bind to."""
+    call: str = ""
+    """The dotted name of a function to call afterwards, with no arguments."""
+    use: str = ""
+    """Python to run afterwards. It comes from an advisory, and never from a wheel."""
 
     @property
     def statement(self) -> str | None:
         """None unless each module has a name that can be imported: names come from a wheel."""
-        words = [word for module in self.modules for word in module.split(".")]
-        is_valid = words and all(word.isidentifier() and not iskeyword(word) for word in words)
-        return f"import {', '.join(dict.fromkeys(self.modules))}" if is_valid else None
+        names = (*self.modules, self.call) if self.call else self.modules
+        words = [word for name in names for word in name.split(".")]
+        if not words or not all(word.isidentifier() and not iskeyword(word) for word in words):
+            return None
+        imports = f"import {', '.join(dict.fromkeys(self.modules))}"
+        return "; ".join(filter(None, [imports, self.call and f"{self.call}()", self.use]))
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from tvmbuild.abi.tvm_ffi.records import Release
 from tvmbuild.audit.locating import Failures
 from tvmbuild.audit.request import Progress, Request
 from tvmbuild.audit.subjects import Run, Subject
+from tvmbuild.cache.details import Details
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.dists.wheel import provenance
 from tvmbuild.linking.families.tvm_ffi import is_ffi_distribution
 from tvmbuild.linking.graph import Edge, LinkGraph
 from tvmbuild.linking.order_search import Interpositions
-from tvmbuild.linking.packages import Package
+from tvmbuild.linking.packages import Node, Package
 from tvmbuild.platforms.host_libraries import HostLibraries
 
 
@@ -74,18 +75,27 @@ def _subject(run: Run, package: Package, is_judged: bool, host: HostLibraries) -
         for edge in run.graph.edges(node)
         if not edge.is_internal and _is_on_host(run, edge, host)
     )
+    answers = Details()
+
+    def host_lacks(user: Node, library: str, version: str) -> bool:
+        def look() -> bool:
+            edge = Edge(user, library, None, preloaded=False, tried=())
+            return _is_on_host(run, edge, host) and not _is_on_host(run, edge, host, version)
+
+        return answers.get((user.member, library, version), bool, look)
+
     hits = consumer.hits if consumer else consumers.hits_in(distribution)
     claims = provenance.claims_of(distribution)
     compatibility = assess(consumer) if consumer else None
-    return Subject(run, package, is_judged, compatibility, hits, claims, on_host)
+    return Subject(run, package, is_judged, compatibility, hits, claims, on_host, host_lacks)
 
 
-def _is_on_host(run: Run, edge: Edge, host: HostLibraries) -> bool:
+def _is_on_host(run: Run, edge: Edge, host: HostLibraries, version: str | None = None) -> bool:
     """Return whether the machine is known to have a library that no package supplies."""
     user, distribution = edge.user, edge.user.package.distribution
     if not distribution.installed:
         is_here = run.installation is not None and run.installation.on_this_machine
-        return is_here and host.has_before_install(edge.name, user.binary)
+        return is_here and host.has_before_install(edge.name, user.binary, version)
     path = distribution.contents.path(user.member)
     location = path.resolve() if edge.displaced else path
-    return host.has(edge.name, user.binary, location, distribution.path.parent)
+    return host.has(edge.name, user.binary, location, distribution.path.parent, version)

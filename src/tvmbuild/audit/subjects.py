@@ -71,6 +71,8 @@ class Subject:
     claims: Claims | None = None
     on_host: frozenset[tuple[Node, str]] = frozenset()
     """For an installed package, the needed libraries that the machine has."""
+    host_lacks: Callable[[Node, str, str], bool] = lambda _user, _library, _version: False
+    """Tells whether the machine has a library that a binary needs, but without a symbol version."""
 
     def __str__(self) -> str:
         return str(self.package)
@@ -93,19 +95,14 @@ class Subject:
         is_direct = f"{own.path.name}/direct_url.json" in own.members
         return own.path.suffix == ".dist-info" and own.metadata is not None and not is_direct
 
+    @property
+    def is_on_known_machine(self) -> bool:
+        """Whether the audit can look at the machine that it will run on."""
+        install = self.run.installation
+        return self.distribution.installed or bool(install and install.on_this_machine)
+
     def loading(self, node: Node) -> scopes.Loading:
         return scopes.loading(self.run.graph, node)
-
-    def is_loaded(self, node: Node) -> bool:
-        """Return whether an import may load a binary, so that its faults count.
-
-        A wheel by itself is judged whole. In a set, a wheel counts whole only if nothing in it is
-        seen to be loaded, since then the user must be loading it.
-        """
-        graph = self.run.graph
-        if self.is_in_place:
-            return node in graph.in_use
-        return not (self.run.interpositions and graph.is_idle(node))
 
     def exporters(
         self, select: Callable[[Binary], list[Symbol]]

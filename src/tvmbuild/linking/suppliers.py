@@ -9,7 +9,7 @@ from tvmbuild.platforms import markers, system_libraries
 
 
 def external_edges(graph: LinkGraph, package: Package) -> list[Edge]:
-    """Return the edges that neither the package's own run paths nor the platform account for."""
+    """Return the edges that the package's own run paths do not account for."""
     distribution = package.distribution
     if distribution.loose:
         return []  # It has no wheel to look in and no dependencies to declare.
@@ -19,7 +19,7 @@ def external_edges(graph: LinkGraph, package: Package) -> list[Edge]:
         (node.member, edge.name): edge
         for node in for_own_platform(package)
         for edge in graph.edges(node)
-        if not edge.is_internal and corrupt.isdisjoint(edge.tried) and not is_on_platform(edge)
+        if not edge.is_internal and corrupt.isdisjoint(edge.tried)
     }
     return [edges[key] for key in sorted(edges)]
 

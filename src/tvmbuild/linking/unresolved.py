@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from tvmbuild.binary import Symbol
 from tvmbuild.binary.mangling import owner
+from tvmbuild.linking import suppliers
 from tvmbuild.linking.families import runtimes
 from tvmbuild.linking.graph import Edge
 from tvmbuild.linking.orders import Processes
@@ -16,6 +17,7 @@ from tvmbuild.platforms import system_symbols
 from tvmbuild.platforms.system_symbols import SystemSymbol
 
 _TWO_WORDS = re.compile(r"_*(?:(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)\d*_*){2}")
+_FIRST_WORD = re.compile(r"_*([A-Z]+(?![a-z])|[A-Z]?[a-z]+\d*)")
 
 
 class Unresolved(NamedTuple):
@@ -23,7 +25,8 @@ class Unresolved(NamedTuple):
 
     symbol: Symbol
     expected: Node | None = None
-    """The library that should have it: the one that the import names, or that has its like."""
+    """The library that should define it: the one that its version requirement names, or else one
+    that exports the same namespace."""
     nearest: str = ""
     """The export of `expected` whose name is most alike."""
     system: SystemSymbol | None = None
@@ -43,6 +46,13 @@ def find(
     exports is mostly unknown, so beside one only an import that another library owes is yielded.
     """
     graph = processes.graph
+
+    def is_left_to_machine(edge: Edge) -> bool:
+        """A neighbour's stub has the driver's soname, and stands in only if it has been loaded."""
+        if edge.library is None:
+            return True
+        return edge.preloaded and is_there(edge) and not suppliers.is_preloaded(graph, edge)
+
     named = {edge.name: edge.library for edge in graph.edges(user)}
     owed = [
         symbol
@@ -59,7 +69,7 @@ def find(
     # These tests come first, since playing the import evaluates the package's Python.
     if not (owed or unlinked):
         return
-    needed = [e for node in graph.closure(user) for e in graph.edges(node) if e.library is None]
+    needed = [e for node in graph.closure(user) for e in graph.edges(node) if is_left_to_machine(e)]
     if not all(map(is_there, needed)):
         return
     if user not in (process := processes.alone(user.package)).arrivals:
@@ -67,9 +77,8 @@ def find(
     scope = list(dict.fromkeys(process.scope(user, now=True)))
     external = (edge for node in scope for edge in graph.edges(node) if edge.library is None)
     linked = {edge.name for edge in external} | system_symbols.IN_EVERY_PYTHON
-    is_all_known = user.binary.format == "elf" and all(
-        system_symbols.is_listed(edge.name) for edge in needed
-    )
+    unlisted = {edge.name for edge in needed if not system_symbols.is_listed(edge.name)}
+    is_all_known = user.binary.format == "elf" and not unlisted
     nearest = _Nearest([node for node in scope if node is not user])
     is_on_import = process.arrivals[user].call.when == "import"
     for symbol in (*owed, *unlinked):
@@ -79,15 +88,36 @@ def find(
                 yield Unresolved(symbol, found.library, is_late=True)
             continue
         if symbol.library:
-            yield Unresolved(symbol, named[symbol.library])
+            if symbol.library not in unlisted:
+                yield Unresolved(symbol, named[symbol.library])
         elif system := _in_system(symbol.name, user):
             yield Unresolved(symbol, system=system, is_linked=system.library in linked)
         elif user.binary.format != "elf" and runtimes.is_cxx(symbol.name):
             continue
-        elif (alike := nearest(symbol.name)) and (is_all_known or alike[0].package != user.package):
-            yield Unresolved(symbol, *alike)
         elif is_all_known:
-            yield Unresolved(symbol)
+            expected, like = nearest(symbol.name) or (None, "")
+            yield Unresolved(symbol, expected, like)
+        elif (alike := nearest(symbol.name)) and alike[0].package is not user.package:
+            is_linked = alike[0] in graph.closure(user) or user.binary.format != "elf"
+            if not _may_be_the_machines(symbol.name, unlisted, is_linked=is_linked):
+                yield Unresolved(symbol, *alike)
+
+
+def _may_be_the_machines(name: str, libraries: Collection[str], *, is_linked: bool) -> bool:
+    """Return whether one of the machine's libraries may have a name that is like a neighbour's.
+
+    A stub or a static copy gives a neighbour names like the driver's. So a library that is named
+    for the symbol, as libcuda is for `cuInit`, comes first; and a C name, which has no namespace to
+    tell its owner, is asked only of a neighbour that the user links.
+    """
+    if not libraries:
+        return False
+    is_cxx = name.startswith("_Z")
+    match = _FIRST_WORD.match((owner(name) or "") if is_cxx else name)
+    stems = (library.lower().removeprefix("lib").removeprefix("open") for library in libraries)
+    if match and any(stem.startswith(match[1].lower()) for stem in stems):
+        return True
+    return not (is_cxx or is_linked)
 
 
 def _in_system(name: str, user: Node) -> SystemSymbol | None:
@@ -116,8 +146,8 @@ class _Nearest:
         return max(alike, key=lambda found: _in_common(found[1], name), default=None)
 
 
-def _in_common(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
+def _in_common(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
 
 
 def _stem(name: str) -> str | None:

@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 import sys
+import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -24,10 +25,21 @@ class LibrarySearch(NamedTuple):
     format: str
     run_path: tuple[str, ...]
     site: str | None
-    """The folder of installed packages, if the DT_RPATH of its interpreter is searched too."""
+    """The folder of installed packages, if the user is loaded into its interpreter."""
+    inherits: bool
+    """The interpreter's DT_RPATH is searched too, as it is unless the user has a DT_RUNPATH."""
     root: str
     processor: bytes | None
     """What `_processor` gives for a binary that the library must go with."""
+    version: str | None = None
+    """A symbol version that the library which is found must define."""
+
+
+class _Interpreter(NamedTuple):
+    rpath: tuple[str, ...] = ()
+    """conda's Python has the environment's `lib` there."""
+    needed: tuple[str, ...] = ()
+    """These libraries, such as a shared libpython, are in the process from its start."""
 
 
 class HostLibraries:
@@ -37,53 +49,74 @@ class HostLibraries:
         self.answers: dict[LibrarySearch, bool] = {}
         """Each search so far, which is all that the audit knows of the machine."""
         self._processor = cache(_processor)
-        self._interpreter_rpath = cache(_interpreter_rpath)
+        self._interpreter = cache(_interpreter)
+        self._binaries = cache(_binaries)
         self._system_folders = cache(_system_folders)
         self._loader_cache = cache(_loader_cache)
         self._places = cache(_places)
 
-    def has(self, name: str, user: Binary, location: Path, site: Path) -> bool:
+    def has(
+        self, name: str, user: Binary, location: Path, site: Path, version: str | None = None
+    ) -> bool:
         """Return whether the loader finds a needed library for the binary that lies at `location`.
 
         `site` is the folder of installed packages, which leads to the interpreter.
         """
-        location, root = self._places(location)
+        location, _ = self._places(location)
         folders = tuple(_expanded(folder, location) for folder in (*user.rpath, *user.runpath))
-        # The executable's DT_RPATH serves every library in its process that has no DT_RUNPATH.
-        inherits = str(site.absolute()) if user.kind == "library" and not user.runpath else None
-        machine = root, self._processor(location)
-        name = _expanded(name, location)
-        return self.finds(LibrarySearch(name, user.format, folders, inherits, *machine))
+        return self._has(_expanded(name, location), user, folders, location, site, version)
 
-    def has_before_install(self, name: str, user: Binary) -> bool:
+    def has_before_install(self, name: str, user: Binary, version: str | None = None) -> bool:
         """Return whether this machine has a needed library for a binary that is in its wheel."""
         folders = tuple(folder for folder in (*user.rpath, *user.runpath) if folder.startswith("/"))
-        python, root = self._places(Path(sys.executable))
-        machine = root, self._processor(python)
-        return self.finds(LibrarySearch(name, user.format, folders, None, *machine))
+        site = Path(sysconfig.get_path("purelib"))
+        return self._has(name, user, folders, Path(sys.executable), site, version)
+
+    def _has(
+        self,
+        name: str,
+        user: Binary,
+        folders: tuple[str, ...],
+        sample: Path,
+        site: Path,
+        version: str | None,
+    ) -> bool:
+        """Make the search on the machine that has `sample`, a binary for the user's processor."""
+        sample, root = self._places(sample)
+        process = str(site.absolute()) if user.kind == "library" else None, not user.runpath
+        machine = root, self._processor(sample)
+        return self.finds(LibrarySearch(name, user.format, folders, *process, *machine, version))
 
     def finds(self, search: LibrarySearch) -> bool:
         if search not in self.answers:
-            root = Path(search.root)
-            paths: Iterable[str] = self._paths(search, root)
-            # Most do not exist. Outside a container's root, one call each rules them out.
-            if root == root.parent:
-                paths = filter(os.path.lexists, paths)
-            places = (roots.as_seen_from(root, Path(path).absolute()) for path in paths)
-            files = filter(os.path.isfile, map(roots.followed, places))
-            # The ELF loader passes over a library for another processor, and searches on.
-            self.answers[search] = any(
-                search.format != "elf" or self._processor(file) == search.processor
-                for file in files
-            )
+            file = self._first_file(search)
+            if search.version:
+                parts = self._binaries(file) if file else ()
+                is_found = any(search.version in part.versions_defined for part in parts)
+            else:
+                is_found = bool(file) or search.name in self._interpreter(search.site).needed
+            self.answers[search] = is_found
         return self.answers[search]
+
+    def _first_file(self, search: LibrarySearch) -> Path | None:
+        root = Path(search.root)
+        paths: Iterable[str] = self._paths(search, root)
+        # Most do not exist. Outside a container's root, one call each rules them out.
+        if root == root.parent:
+            paths = filter(os.path.lexists, paths)
+        places = (roots.as_seen_from(root, Path(path).absolute()) for path in paths)
+        for file in filter(os.path.isfile, map(roots.followed, places)):
+            # The ELF loader passes over a library for another processor, and searches on.
+            if search.format != "elf" or self._processor(file) == search.processor:
+                return file
+        return None
 
     def _paths(self, search: LibrarySearch, root: Path) -> list[str]:
         """Return the paths that the loader tries, in order."""
         name = search.name
         if "/" in name and not name.startswith("@rpath/"):
             return [name]
-        inherited = self._interpreter_rpath(search.site) if search.site else ()
+        inherited = self._interpreter(search.site).rpath if search.inherits else ()
         variable = os.environ.get("PATH" if search.format == "pe" else "LD_LIBRARY_PATH", "")
         folders = (*search.run_path, *inherited, *variable.split(os.pathsep))
         folders += self._system_folders(root)
@@ -116,18 +149,26 @@ def _processor(path: Path) -> bytes | None:
     return header[:6] + header[18:]
 
 
-def _interpreter_rpath(site: str) -> tuple[str, ...]:
-    """Return the folders of DT_RPATH, which conda's Python has for the environment's `lib`."""
-    for program in (prefix / "bin/python3" for prefix in Path(site).parents[2:3]):
-        try:
-            with roots.followed(program).open("rb") as file:
-                image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            with image:
-                folders = [folder for part in binary.read(image) for folder in part.rpath]
-            return tuple(_expanded(folder, roots.followed(program).resolve()) for folder in folders)
-        except (OSError, ValueError, binary.MalformedError):
-            pass
-    return ()
+def _interpreter(site: str | None) -> _Interpreter:
+    """Return what the Python of a folder of installed packages adds to a search."""
+    prefixes = Path(site or "").parents
+    if len(prefixes) < 3:
+        return _Interpreter()
+    program = roots.followed(prefixes[2] / "bin/python3")
+    parts = _binaries(program)
+    return _Interpreter(
+        tuple(_expanded(folder, program.resolve()) for part in parts for folder in part.rpath),
+        tuple(name for part in parts for name in part.needed),
+    )
+
+
+def _binaries(path: Path) -> tuple[Binary, ...]:
+    """Return the facts of a file of the machine, or none if it cannot be read as a binary."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+            return binary.read(image)
+    except (OSError, ValueError, binary.MalformedError):
+        return ()
 
 
 def _loader_cache(root: Path) -> dict[str, list[str]]:

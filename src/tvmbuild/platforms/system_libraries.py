@@ -13,6 +13,8 @@ from tvmbuild.binary import Binary
 from tvmbuild.platforms.auditwheel_policies import policies
 
 _SUFFIX = re.compile(r"\.(?:so|dylib|dll|pyd)(?:\.[\d.]*)?$")
+_COMMON_WORDS = {"", "lib", "py", "python", "cuda", "nvidia"}
+"""Words that many projects have in their names, and that so tell nothing of their libraries."""
 
 
 @cache
@@ -42,9 +44,16 @@ def _policy_libraries(platform: str) -> frozenset[str]:
 
 @cache
 def _is_system(name: str, format: str) -> bool:
-    return _matches(name, _known()["system"][format]) or _matches(
-        posixpath.basename(name), _known()["drivers"]
+    return (
+        _matches(name, _known()["system"][format])
+        or _matches(posixpath.basename(name), _known()["driver_interfaces"])
+        or is_driver(name)
     )
+
+
+def is_driver(name: str) -> bool:
+    """Return whether a library comes with a device, as when a container is started with a GPU."""
+    return _matches(posixpath.basename(name), _known()["drivers"])
 
 
 def on_platform(name: str, binary: Binary, platforms: Iterable[str]) -> bool:
@@ -59,11 +68,17 @@ def on_platform(name: str, binary: Binary, platforms: Iterable[str]) -> bool:
 
 def never_bundled() -> list[str]:
     """Return lower-case patterns for libraries that must be the machine's, or one per process."""
-    return ["libtvm_ffi*", *_known()["drivers"], *_known()["toolkits"]]
+    kinds = ("drivers", "driver_interfaces", "toolkits")
+    return ["libtvm_ffi*", *(pattern for kind in kinds for pattern in _known()[kind])]
 
 
 def is_toolkit(name: str) -> bool:
     return _matches(posixpath.basename(name), _known()["toolkits"])
+
+
+def is_from_vendor(name: str) -> bool:
+    """Return whether a library is a toolkit's that its vendor ships, and distributions do not."""
+    return is_toolkit(name) and not _matches(name, _known()["packaged_toolkits"])
 
 
 def is_usual(name: str) -> bool:
@@ -72,11 +87,37 @@ def is_usual(name: str) -> bool:
 
 def supplies(project: str, name: str) -> bool | None:
     """Return whether a project supplies a library, or None if their names do not tell."""
-    library = _SUFFIX.sub("", posixpath.basename(name).lower()).removeprefix("lib")
     for pattern, libraries in _known()["suppliers"].items():
         if fnmatchcase(project, pattern):
-            return _matches(library, libraries)
-    # libz3.4.15.dylib and z3-solver; libcublasLt.so.12 and nvidia-cublas-cu12; libmkl_rt and mkl.
-    first = re.split(r"[-_.]", library)[0]
-    words = {word.removeprefix("lib") for word in project.split("-")} - {"python", "py", "lib", ""}
-    return any(first == w or (len(w) > 3 and first.startswith(w)) for w in words) or None
+            return _matches(_stem(name), libraries)
+    return bool(_naming_word(project, name)) or None
+
+
+def likeliest_supplier(projects: Iterable[str], name: str) -> str | None:
+    """Return the project that is most likely to have a library, or None if none of them seems to.
+
+    A project that the data file lists for it comes first, and then the one with most of its name.
+    """
+
+    def likelihood(project: str) -> tuple[bool, int]:
+        is_listed = any(fnmatchcase(project, pattern) for pattern in _known()["suppliers"])
+        return is_listed, len(_naming_word(project, name))
+
+    return max((p for p in projects if supplies(p, name)), key=likelihood, default=None)
+
+
+def _stem(name: str) -> str:
+    return _SUFFIX.sub("", posixpath.basename(name).lower()).removeprefix("lib")
+
+
+def _naming_word(project: str, name: str) -> str:
+    """Return the longest word of a project's name with which a library's name begins, or "".
+
+    It is `z3` for z3-solver and libz3.4.15.dylib, and `cublas` for nvidia-cublas and libcublasLt.
+    """
+    first = re.split(r"[-_.]", _stem(name))[0]
+    words = {word.removeprefix("lib") for word in project.split("-")} - _COMMON_WORDS
+    fitting = (
+        word for word in words if first == word or (len(word) > 3 and first.startswith(word))
+    )
+    return max(fitting, key=len, default="")

@@ -41,7 +41,7 @@ def pin(wheel: Distribution, content: bytes) -> tuple[bytes, list[Pinned]]:
 
 
 def _is_too_wide(assessed: Compatibility) -> bool:
-    if assessed.admitted(Verdict.BROKEN):
+    if assessed.admitted(Verdict.BROKEN) or assessed.to_declare != assessed.recommended:
         return True
     if assessed.recommended is None:
         return False
@@ -57,8 +57,8 @@ def _is_too_wide(assessed: Compatibility) -> bool:
 
 def _narrowed_specifier(assessed: Compatibility) -> str:
     """Return the recommended specifier, or else one that excludes only the broken releases."""
-    if assessed.recommended:
-        return assessed.recommended
+    if assessed.to_declare:
+        return assessed.to_declare
     verdicts = assessed.judgements
     for releases in (assessed.admitted(Verdict.UNKNOWN), assessed.releases):
         names = {r.name for r in releases if verdicts[r.name].verdict != Verdict.BROKEN}

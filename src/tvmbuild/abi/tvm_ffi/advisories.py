@@ -59,6 +59,8 @@ class Advisory(Table, frozen=True):
     releases: str | None = None
     """A specifier for the affected tvm-ffi releases."""
     fix: str | None = None
+    use: str = ""
+    """For a wheel that holds a TVM, Python that meets the defect if the import alone does not."""
 
     def __post_init__(self) -> None:
         SpecifierSet(self.releases or "")

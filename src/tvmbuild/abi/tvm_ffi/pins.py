@@ -12,13 +12,15 @@ from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 from tvmbuild.platforms import markers
 
 _MACHINES = ("x86_64", "aarch64", "arm64", "amd64")
-_FAR_FUTURE = ("{0}.{1}.99999", "99999")
+_FAR_FUTURE = "99999"
 
 
 @dataclass(frozen=True)
 class Declared:
     specifiers: tuple[SpecifierSet, ...] = ()
     """Several if markers choose between them. Empty if the wheel does not require tvm-ffi."""
+    is_optional: bool = False
+    """Only an extra requires it."""
 
     def admits(self, release: Release) -> bool:
         """Return whether an installer may choose `release`. A yanked one needs `==` (PEP 592)."""
@@ -28,10 +30,14 @@ class Declared:
             for specifier in self.specifiers
         )
 
+    @property
+    def is_unbounded(self) -> bool:
+        return any(specifier.contains(_FAR_FUTURE) for specifier in self.specifiers)
+
     def is_open_above(self, newest: Version) -> bool:
-        """Return whether there is no effective upper bound, as with `>=0.1.9` and `~=0.1.0`."""
-        later = [text.format(newest.major, newest.minor) for text in _FAR_FUTURE]
-        return any(spec.contains(version) for spec in self.specifiers for version in later)
+        """Return whether it admits every future patch release, as `>=0.1.9` and `<0.2` do."""
+        patch = f"{newest.major}.{newest.minor}.{_FAR_FUTURE}"
+        return self.is_unbounded or any(specifier.contains(patch) for specifier in self.specifiers)
 
     def __str__(self) -> str:
         return " or ".join(str(specifier) or "any release" for specifier in self.specifiers)
@@ -49,7 +55,7 @@ def declared_by(metadata: Metadata | None) -> Declared:
         if applying := [line.specifier for line in lines if markers.applies(line, environment)]:
             found[SpecifierSet(",".join(filter(None, map(str, applying))))] = None
     optional = [line.specifier for line in lines if "extra" in str(line.marker)]
-    return Declared(tuple(found or dict.fromkeys(optional)))
+    return Declared(tuple(found or dict.fromkeys(optional)), is_optional=not found)
 
 
 def specifier_for(wanted: Collection[str], known: Sequence[Release]) -> str | None:

@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 from tvmbuild.abi.tvm_ffi import header_match, records
 from tvmbuild.abi.tvm_ffi.compatibility import Compatibility, common_pin, conflict
 from tvmbuild.abi.tvm_ffi.records import Release
-from tvmbuild.abi.tvm_ffi.verdicts import Verdict, judge
-from tvmbuild.audit.findings import Finding, Severity, counted
-from tvmbuild.audit.fixes import Fix, advice, run
+from tvmbuild.abi.tvm_ffi.verdicts import Reason, Verdict, judge
+from tvmbuild.audit.findings import Finding, Scenario, Severity, counted
+from tvmbuild.audit.fixes import Fix, advice, for_author, run
 from tvmbuild.audit.rules.sets import pip_advice
 from tvmbuild.audit.subjects import Subject
+from tvmbuild.dists.distribution import installed_path
 from tvmbuild.errors import ConfigError
+from tvmbuild.linking import entry_points
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
+from tvmbuild.pysource.public_names import is_public, module_name
 
-_REBUILD = advice("rebuild it against one tvm-ffi release with `tvmbuild build`")
+_REBUILD = for_author("rebuild it against one tvm-ffi release with `tvmbuild build`")
 
 
 def admitted_range(subject: Subject) -> Iterator[Finding]:
@@ -36,7 +39,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
                 f"{member} needs tvm-ffi, and Requires-Dist does not name {FFI_DISTRIBUTION}",
                 key=("undeclared",),
                 detail="An installer will bring no tvm-ffi, or the one that another package wants.",
-                fix=_pin(subject, row, row.recommended),
+                fix=_pin(subject, row, row.to_declare),
                 repairable=can_pin,
             )
             break
@@ -52,7 +55,7 @@ def admitted_range(subject: Subject) -> Iterator[Finding]:
             f"that this wheel is broken on: {_listed(broken)}",
             key=("broken",),
             detail=" ".join(f"On {release.name}, {reason.text}." for release, reason in reasons),
-            fix=_pin(subject, row, row.recommended),
+            fix=_pin(subject, row, row.to_declare),
             evidence=[release.name for release in broken],
             repairable=can_pin,
         )
@@ -68,6 +71,11 @@ def drift(subject: Subject) -> Iterator[Finding]:
     if subject.distribution.metadata is None:
         return
     yield from _old_systems(subject, row)
+    declared = row.consumer.declared
+    # Nobody has asked for an extra when a wheel is audited by itself.
+    is_harmless = _has_its_runtime(subject) or (declared.is_optional and not row.consumer.compiled)
+
+    strictest = row.strict or row.recommended
 
     def warning(
         kind: str,
@@ -77,11 +85,11 @@ def drift(subject: Subject) -> Iterator[Finding]:
         *,
         pinned_out: bool = False,
     ) -> Finding:
-        fix = _pin(subject, row, row.strict or row.recommended)
+        fix = _pin(subject, row, row.to_declare if row.is_default_unportable else strictest)
         names = [release.name for release in releases]
         return subject.finding(
             "ffi-drift",
-            Severity.WARNING,
+            Severity.NOTE if is_harmless else Severity.WARNING,
             None,
             message,
             key=(kind,),
@@ -91,7 +99,6 @@ def drift(subject: Subject) -> Iterator[Finding]:
             repairable=pinned_out and row.recommended is not None,
         )
 
-    declared = row.consumer.declared
     for verdict, state in ((Verdict.RISKY, "are risky"), (Verdict.UNKNOWN, "could not be judged")):
         if doubtful := row.admitted(verdict):
             reason = row.judgements[doubtful[-1].name].reasons[0]
@@ -105,9 +112,12 @@ def drift(subject: Subject) -> Iterator[Finding]:
             )
     newest = row.releases[-1]
     if declared.is_open_above(newest.version):
+        flaw = "admits tvm-ffi releases that do not exist yet"
+        if declared.is_unbounded and not is_harmless:
+            flaw = "puts no upper bound on tvm-ffi"
         yield warning(
             "unbounded",
-            f"Requires-Dist ({declared}) puts no upper bound on tvm-ffi",
+            f"Requires-Dist ({declared}) {flaw}",
             "Patch releases of tvm-ffi change layouts, exports and Python names, and nothing is "
             f"known of any after {newest.name}.",
             pinned_out=bool(row.admitted(*Verdict)),
@@ -142,6 +152,7 @@ def mismatch(subject: Subject) -> Iterator[Finding]:
         key=(judgement.verdict, consumer.name, runtime.name),
         detail=f"On {runtime.name}, {'; and '.join(reason.text for reason in reasons)}.",
         fix=_runtime_for(subject, row),
+        scenario=_scenario(subject, row, reasons[0]),
     )
 
 
@@ -158,16 +169,17 @@ def risk(subject: Subject) -> Iterator[Finding]:
             key=(judgement.verdict, row.consumer.name, runtime.name),
             detail=f"On {runtime.name}, {judgement.reasons[0].text}.",
             fix=pin or pip_advice.upgrade(subject.package),
+            scenario=_scenario(subject, row, judgement.reasons[0]),
         )
 
 
 def _runtime_for(subject: Subject, row: Compatibility) -> Fix:
     """Return the install of a tvm-ffi that mends this package and breaks no other in the set."""
     rows = _users(subject)
-    if pin := common_pin(list(rows.values())):
-        return run(("pip", "install", FFI_DISTRIBUTION + pin))
     if row.recommended is None:
         return _REBUILD
+    if pin := common_pin(list(rows.values())):
+        return run(("pip", "install", FFI_DISTRIBUTION + pin))
     return _separation(rows) | pip_advice.upgrade(subject.package)
 
 
@@ -192,33 +204,57 @@ def known_bugs(subject: Subject) -> Iterator[Finding]:
                 Severity.WARNING,
                 member,
                 f"{member} has the known defect {name}",
-                detail=f"In this wheel, {advisory.summary} ({advisory.source}).",
+                detail=f"In this wheel, {advisory.summary} ({advisory.source}). Only a program "
+                "that uses that feature is harmed.",
                 key=("advisory", name),
                 fix=advice(advisory.fix) if advisory.fix else _REBUILD,
             )
 
 
 def _old_systems(subject: Subject, row: Compatibility) -> Iterator[Finding]:
-    conditions = {
-        release.name: reason
-        for release in row.admitted(Verdict.OK, Verdict.RISKY, Verdict.UNKNOWN)
-        for reason in row.judgements[release.name].reasons
-        if reason.verdict == Verdict.OK
-    }
-    # An installed package is on its machine already, whatever its tag promised.
-    if conditions and not subject.is_in_place:
-        newest, reason = [*conditions.items()][-1]
-        yield subject.finding(
-            "ffi-drift",
-            Severity.WARNING,
-            reason.member,
-            f"Requires-Dist ({row.consumer.declared}) admits tvm-ffi releases with which it does "
-            f"not load on old systems: {', '.join(conditions)}",
-            key=("old-systems",),
-            detail=f"On {newest}, {reason.text}.",
-            fix=advice("link it against the newest tvm-ffi, so that it gets a copy of its own"),
-            evidence=list(conditions),
-        )
+    if not (reasons := row.on_old_systems):
+        return
+    newest, reason = [*reasons.items()][-1]
+    severity, detail = Severity.WARNING, f"On {newest}, {reason.text}."
+    fix = for_author("link it against the newest tvm-ffi, so that it gets a copy of its own")
+    if row.is_default_unportable:
+        severity, detail = Severity.ERROR, f"{detail} That is the release that an installer takes."
+        fix = _pin(subject, row, row.portable) | fix if row.portable else fix
+    yield subject.finding(
+        "ffi-drift",
+        # `undefined-symbol` judges the release and the machine that a set really has.
+        Severity.NOTE if _has_its_runtime(subject) else severity,
+        reason.member,
+        f"Requires-Dist ({row.consumer.declared}) admits tvm-ffi releases with which it does "
+        f"not load on old systems: {', '.join(reasons)}",
+        key=("old-systems",),
+        detail=detail,
+        fix=fix,
+        evidence=list(reasons),
+        repairable=row.is_default_unportable and row.portable is not None,
+    )
+
+
+def _has_its_runtime(subject: Subject) -> bool:
+    """Return whether its tvm-ffi is settled, so that the others which it admits do no harm."""
+    return subject.is_in_place or bool(subject.run.interpositions and subject.run.ffi)
+
+
+def _scenario(subject: Subject, row: Compatibility, reason: Reason) -> Scenario | None:
+    """Return the statement that meets a reason: an import, and any use that its advisory gives."""
+    package, member = subject.package, reason.member
+    if subject.distribution.loose or not subject.run.interpositions:
+        return None
+    if member and reason.kind == "python-api" and is_public(module_name(installed_path(member))):
+        return Scenario((module_name(installed_path(member)),))
+    library = next((node for node in package.libraries if node.member == member), None)
+    entry = entry_points.find(subject.run.graph, library) if library else None
+    module = entry.module if entry else entry_points.main_module(package)
+    uses = (hit.advisory.use for hit in row.consumer.hits if hit.name == reason.kind)
+    holds_tvm = any(
+        f"/{name}".endswith("/tvm/ir/__init__.py") for name in package.distribution.members
+    )
+    return Scenario((module,), use=next(uses, "") if holds_tvm else "")
 
 
 def _mixed_headers(subject: Subject) -> Iterator[Finding]:
@@ -265,7 +301,9 @@ def _against_the_recipe(subject: Subject, row: Compatibility) -> Iterator[Findin
             key=("other-headers", record.tvm_ffi, str(headers)),
             detail=f"In its binaries, {headers.evidence}. The compiler found another copy of the "
             "headers first, most often one that the source vendors.",
-            fix=advice("name the vendored tvm-ffi in the recipe, so that the stack's replaces it"),
+            fix=for_author(
+                "name the vendored tvm-ffi in the recipe, so that the stack's replaces it"
+            ),
         )
 
 
@@ -273,7 +311,7 @@ def _pin(subject: Subject, row: Compatibility, specifier: str | None) -> Fix:
     if specifier is None:
         broken = row.admitted(Verdict.BROKEN)
         ruled_out = f", or at least exclude {_listed(broken)}" if broken else ""
-        return advice(f"no release is known to suit it: {_REBUILD}{ruled_out}")
+        return for_author(f"no release is known to suit it: {_REBUILD}{ruled_out}")
     requirement = FFI_DISTRIBUTION + specifier
     # In a set only the range that suits all is named, so that no two fixes contradict each other.
     if len(rows := _users(subject)) > 1:

@@ -1,23 +1,27 @@
 """`missing-library`: a needed library that the loader will not find on a user's machine."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from tvmbuild.audit.findings import Finding, Key, Severity
-from tvmbuild.audit.fixes import Fix, advice, run
+from tvmbuild.audit.fixes import Fix, advice, for_author, run
+from tvmbuild.audit.rules import reach
+from tvmbuild.audit.rules.sets import pip_advice
 from tvmbuild.audit.subjects import Subject
-from tvmbuild.linking import scopes, search_path, suppliers
+from tvmbuild.linking import entry_points, optional_modules, search_path, suppliers
 from tvmbuild.linking.families.llvm import is_shared_llvm
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
 from tvmbuild.linking.graph import Edge
 from tvmbuild.linking.packages import Node
-from tvmbuild.platforms import system_libraries
+from tvmbuild.platforms import system_libraries, system_packages
 
 _GRAFTERS = {"elf": "auditwheel repair", "macho": "delocate-wheel", "pe": "delvewheel repair"}
+_FAILS = "Loading it fails."
 
 
 class _Problem(NamedTuple):
@@ -29,29 +33,70 @@ class _Problem(NamedTuple):
     bundle: bool = False
 
 
+class _Case(NamedTuple):
+    edge: Edge
+    problem: _Problem
+    grade: reach.Grade
+
+
 def check(subject: Subject) -> Iterator[Finding]:
-    users: dict[tuple[str, _Problem], list[str]] = defaultdict(list)
+    causes: dict[tuple[str, _Problem | None], list[_Case]] = defaultdict(list)
     for edge, problem in _unresolved(subject):
         if problem:
-            users[edge.name, problem].append(edge.user.member)
-    if subject.run.interpositions:
-        # In a set, one library that is missing is one finding: the worst.
-        ranked = sorted(users.items(), key=lambda item: (item[0][1].severity.rank, len(item[1])))
-        worst = {name: problem for (name, problem), _ in ranked}
-        users = {cause: own for cause, own in users.items() if worst[cause[0]] == cause[1]}
-    for (name, problem), members in users.items():
-        more = f" and {len(members) - 1:,} more need" if members[1:] else " needs"
-        yield subject.finding(
-            "missing-library",
-            problem.severity,
-            members[0],
-            f"{members[0]}{more} {name}, which {problem.what}",
-            key=(problem.key[0], name, *problem.key[1:]),
-            detail=problem.detail,
-            fix=problem.fix,
-            evidence=members if members[1:] else (),
-            repairable=problem.bundle,
-        )
+            # In a set, one library that is missing is one finding: the worst.
+            cause = edge.name, None if subject.run.interpositions else problem
+            grade = reach.graded(subject, edge.user, problem.severity)
+            causes[cause].append(_Case(edge, problem, grade))
+    optional: list[tuple[Finding, Edge]] = []
+    for (name, _), cases in causes.items():
+        finding = _finding(subject, name, cases)
+        needy = [case.edge.user for case in cases]
+        is_met = finding.severity == Severity.ERROR and finding.scenario
+        if is_met and optional_modules.are_only_users(subject.run.graph, needy):
+            optional.append((finding, cases[0].edge))
+        else:
+            yield finding
+    yield from _as_one_warning(optional)
+
+
+def _as_one_warning(optional: list[tuple[Finding, Edge]]) -> Iterator[Finding]:
+    """Yield one warning for all that only a few modules lack, and the other findings as notes."""
+    if not optional:
+        return
+    (first, edge), *others = optional
+    detail = f"{first.detail} Only a few of its modules need it. Whether you import one is unknown."
+    fix = first.fix
+    if others:
+        names = [other.name for _, other in others]
+        detail += f" Such modules also lack {', '.join(names)}."
+        if all(found.key[0] == "not-on-machine" for found, _ in optional):
+            fix = _from_the_system(edge.user, [edge.name, *names])
+    yield replace(first, severity=Severity.WARNING, detail=detail, fix=fix)
+    yield from (replace(finding, severity=Severity.NOTE) for finding, _ in others)
+
+
+def _finding(subject: Subject, name: str, cases: list[_Case]) -> Finding:
+    """Return the finding for the gravest of the cases, and of those the commonest problem."""
+    gravest = max(case.grade.severity.rank for case in cases)
+    cases = [case for case in cases if case.grade.severity.rank == gravest]
+    counts = Counter(case.problem for case in cases)
+    problem = max(reversed(counts), key=counts.__getitem__)
+    cases = [case for case in cases if case.problem == problem]
+    grade = max((case.grade for case in cases), key=lambda grade: grade.rank)
+    members = [case.edge.user.member for case in cases]
+    more = f" and {len(members) - 1:,} more need" if members[1:] else " needs"
+    return subject.finding(
+        "missing-library",
+        grade.severity,
+        members[0],
+        f"{members[0]}{more} {name}, which {problem.what}",
+        key=(problem.key[0], name, *problem.key[1:]),
+        detail=grade.explained(problem.detail),
+        fix=problem.fix,
+        evidence=members if members[1:] else (),
+        repairable=problem.bundle,
+        scenario=grade.scenario,
+    )
 
 
 def to_bundle(subject: Subject) -> tuple[set[str], set[str]]:
@@ -62,68 +107,79 @@ def to_bundle(subject: Subject) -> tuple[set[str], set[str]]:
 
 
 def _unresolved(subject: Subject) -> Iterator[tuple[Edge, _Problem | None]]:
-    for edge in suppliers.external_edges(subject.run.graph, subject.package):
-        if (edge.user, edge.name) in subject.on_host:
+    """Yield each need that the package does not meet itself, with the problem of a sure load."""
+    graph = subject.run.graph
+    for edge in suppliers.external_edges(graph, subject.package):
+        if (edge.user, edge.name) in subject.on_host or _is_left_to_platform(subject, edge):
             continue
-        copies = subject.run.graph.namesakes(edge.user, edge.name)
+        copies = graph.namesakes(edge.user, edge.name)
         own = next((copy for copy in copies if copy.package is subject.package), None)
         problem = _absent(subject, edge)
         if problem and own:
             problem = _out_of_reach(subject, edge, own)
-        if subject.is_in_place:
-            problem = _as_installed(subject, edge, problem, bool(copies))
-        if problem and not subject.is_loaded(edge.user):
-            problem = problem._replace(severity=Severity.NOTE)
-        elif problem and subject.run.interpositions and not copies:
-            problem = _in_a_set(subject, edge, problem)
+        is_usual = system_libraries.is_usual(edge.name)
+        if subject.is_in_place and not copies:
+            problem = _in_install(subject, edge, problem)
+        elif problem and problem.bundle and subject.run.interpositions and is_usual:
+            detail = "Most Linux systems have it, but the wheel's tag does not promise that."
+            problem = problem._replace(severity=Severity.WARNING, detail=detail)
         yield edge, problem
 
 
-def _in_a_set(subject: Subject, edge: Edge, problem: _Problem) -> _Problem:
-    """Return the problem with the severity that it has in a set.
+def _is_left_to_platform(subject: Subject, edge: Edge) -> bool:
+    """Return whether a library is one that the tag promises, and the machine is not seen to lack.
 
-    A set is judged by whether its imports work, and not by what each wheel's tag promises.
+    A slim container has no libGL, whatever manylinux promises. The machine counts only if it has
+    the binary's C library, since otherwise the binary is to run somewhere else.
     """
-    if subject.run.graph.is_optional(edge.user):
-        detail = f"{problem.detail} Only some submodules, which no import brings in, use it."
-        return problem._replace(severity=Severity.NOTE, detail=detail)
-    if problem.severity != Severity.ERROR:
-        return problem
-    if subject.run.graph.is_one_of_several(edge.user):
-        detail = f"{problem.detail} {scopes.ONE_OF_SEVERAL}"
-        return problem._replace(severity=Severity.WARNING, detail=detail)
-    if install := subject.run.installation:
-        if not install.on_this_machine and problem.key == ("not-on-machine",):
-            what, detail = "is not in this install", "Loading fails unless the machine has it."
-            return problem._replace(severity=Severity.WARNING, what=what, detail=detail)
-        if unread := ", ".join(source.name for source in install.from_source if source.doubt):
-            detail = f"Loading fails unless it comes with what was not audited: {unread}."
-            return problem._replace(severity=Severity.WARNING, detail=detail)
-    if system_libraries.is_usual(edge.name) and not subject.is_in_place:
-        detail = "Most Linux systems have it, but the wheel's tag does not promise that."
-        return problem._replace(severity=Severity.WARNING, detail=detail)
-    return problem
+    if not suppliers.is_on_platform(edge):
+        return False
+    runs_here = (edge.user, "libc.so.6") in subject.on_host
+    is_shipped = bool(subject.run.graph.namesakes(edge.user, edge.name))
+    return not runs_here or is_shipped or system_libraries.is_driver(edge.name)
 
 
-def _as_installed(
-    subject: Subject, edge: Edge, problem: _Problem | None, is_there: bool
-) -> _Problem | None:
-    """Return the problem in an installed environment, where no later install will cure it."""
+def _in_install(subject: Subject, edge: Edge, problem: _Problem | None) -> _Problem | None:
+    """Return the problem with a library that no package of an install has, and none will bring."""
     graph, name, metadata = subject.run.graph, edge.name, subject.distribution.metadata
     required, _ = suppliers.dependencies(graph, edge.user)
-    absent = (p for p in required if not graph.of_project(p) and system_libraries.supplies(p, name))
-    if not is_there and metadata and (project := next(absent, None)):
+    absent = (project for project in required if not graph.of_project(project))
+    if metadata and (project := system_libraries.likeliest_supplier(absent, name)):
         wanted = next((line.specifier for line in metadata.requires_on(project)), "")
         what = f"comes with {project}, which is not installed"
         fix = run(("pip", "install", f"{project}{wanted}"))
-        problem = _Problem(
-            Severity.ERROR, ("not-installed", project), what, "Loading it fails.", fix
-        )
-    elif problem and problem.severity == Severity.ERROR and not is_there:
+        problem = _Problem(Severity.ERROR, ("not-installed", project), what, _FAILS, fix)
+    elif problem is None or problem.severity == Severity.NOTE:
+        return problem
+    else:
+        # What is only a warning on the wheel alone keeps the key that it has there.
+        key = ("not-on-machine",) if problem.severity == Severity.ERROR else problem.key
+        fix = _from_the_system(edge.user, [name])
+        if not subject.is_on_known_machine:
+            detail = "Loading fails unless the machine has it, which is unknown."
+            return _Problem(Severity.WARNING, key, "is not in this install", detail, fix)
         what = "is not in this environment or on this machine"
-        fix = advice(f"install the package that has {name}, or add its folder to LD_LIBRARY_PATH")
-        problem = _Problem(Severity.ERROR, ("not-on-machine",), what, "Loading it fails.", fix)
+        problem = _Problem(Severity.ERROR, key, what, _FAILS, fix)
+    sources = subject.run.installation.from_source if subject.run.installation else ()
+    if unread := ", ".join(source.name for source in sources if source.doubt):
+        detail = f"Loading fails unless it comes with what was not audited: {unread}."
+        return problem._replace(severity=Severity.WARNING, detail=detail)
     return problem
+
+
+def _from_the_system(user: Node, names: list[str]) -> Fix:
+    """Return the ways in which someone who installs can give the machine these libraries."""
+    listed, binary = ", ".join(names), user.binary
+    if binary.format != "elf":
+        also = ", or add its folder with os.add_dll_directory" if binary.format == "pe" else ""
+        return advice(f"install the software that has {listed}{also}")
+    commands = system_packages.install_commands(names, binary.bits, is_musl=user.package.is_musl)
+    fix = Fix()
+    for systems, command in commands.items():
+        fix |= run(command, remark=f"on {systems}")
+    return fix | advice(
+        f"install the package that has {listed}, or add its folder to LD_LIBRARY_PATH"
+    )
 
 
 def _out_of_reach(subject: Subject, edge: Edge, copy: Node) -> _Problem | None:
@@ -132,25 +188,32 @@ def _out_of_reach(subject: Subject, edge: Edge, copy: Node) -> _Problem | None:
         return None  # Windows has no run path; the package adds folders when it is imported.
     # The loader takes a library that is in the process already, if its soname is the one needed.
     reusable = copy.known_as == name and user.binary.kind == "library"
-    ways = graph.dlopen_calls(subject.package)
-    if reusable and any(way.library is copy and way.load for way in ways):
+    calls = graph.dlopen_calls(subject.package)
+    if reusable and any(call.library is copy and call.load for call in calls):
+        return None
+    # A plugin finds the library that opens it, and all that that library needs, loaded already.
+    openers = (c.opener for c in calls if c.opener and user in graph.closure(c.library))
+    if reusable and any(copy in graph.closure(opener) for opener in openers):
         return None
 
     folder = _way_to(user, copy)
     file, rpath = posixpath.basename(copy.member), f"-Wl,-rpath,{folder}"
     if file != posixpath.basename(name):
-        fix = advice(f"ship {copy.member} under the name {posixpath.basename(name)}, in {folder}")
+        fix = for_author(
+            f"ship {copy.member} under the name {posixpath.basename(name)}, in {folder}"
+        )
     elif user.binary.format == "macho" and not name.startswith("@rpath/"):
         fix = run(("install_name_tool", "-change", name, f"{folder}/{file}", user.member))
     elif user.binary.format == "elf" and "/" in name:
-        fix = advice(f"give {file} the soname {file}, and link its users with", rpath)
+        fix = for_author(f"give {file} the soname {file}, and link its users with", rpath)
     else:
-        fix = advice("link with", rpath)
+        fix = for_author("link with", rpath)
+    fix |= _by_its_folder(subject, edge, copy)
     key = ("out-of-reach", copy.member)
     what = f"is in the wheel ({copy.member}) but out of its run path's reach"
     edges = (edge for node in subject.package.loadable for edge in graph.edges(node))
     if reusable and (copy.is_extension or any(e.is_internal and e.library is copy for e in edges)):
-        detail = "It loads only if something else has brought that library in first."
+        detail = "It loads only if something else has brought that library in, which is unknown."
         return _Problem(Severity.WARNING, key, what, detail, fix)
     detail = "The loader will not look there, so loading fails."
     return _Problem(Severity.ERROR, key, what, detail, fix)
@@ -177,7 +240,9 @@ def _absent(subject: Subject, edge: Edge) -> _Problem | None:
         if any(copy.known_as == name for copy in others):
             detail = "It loads only once the package that has the library is imported."
             what = "is in a package that it does not require"
-            first = advice("import that package first")
+            entry = entry_points.find(graph, others[0])
+            first = _by_its_folder(subject, edge, others[0])
+            first = advice(f"import {entry.module if entry else 'that package'} first") | first
             return _Problem(Severity.WARNING, ("not-required",), what, detail, first)
     if extra := next((p for p in optional if suppliers.supplies(graph, p, edge)), None):
         return _Problem(
@@ -185,7 +250,7 @@ def _absent(subject: Subject, edge: Edge) -> _Problem | None:
             ("optional", extra),
             f"comes with the optional dependency {extra}",
             "The binary loads only where that is installed.",
-            advice("none if the binary is optional too; otherwise always require that package"),
+            for_author("none if the binary is optional too; otherwise always require that package"),
         )
     what = "is not in the wheel, a declared dependency or the platform"
     if folder := _foreign_folder(edge, [p for p in verdicts if verdicts[p] is None]):
@@ -199,7 +264,7 @@ def _absent(subject: Subject, edge: Edge) -> _Problem | None:
     if system_libraries.is_toolkit(name):
         detail = "The binary loads only where the user has installed that toolkit."
         fix = "add the package that supplies it to Requires-Dist, or load the binary only on demand"
-        return _Problem(Severity.WARNING, ("absent",), what, detail, advice(fix))
+        return _Problem(Severity.WARNING, ("absent",), what, detail, for_author(fix))
     is_ffi = system_libraries.supplies(FFI_DISTRIBUTION, name)
     # A shared LLVM would crash its neighbours from inside the wheel just as well.
     bundle = user.binary.format != "pe" and not is_ffi and not is_shared_llvm(name)
@@ -211,7 +276,7 @@ def _absent(subject: Subject, edge: Edge) -> _Problem | None:
             "that supplies it to Requires-Dist; if a dependency has it, name that wheel with --with"
         )
     detail = "Loading fails on a machine that lacks it."
-    return _Problem(Severity.ERROR, ("absent",), what, detail, advice(fix), bundle)
+    return _Problem(Severity.ERROR, ("absent",), what, detail, for_author(fix), bundle)
 
 
 def _in_dependency(subject: Subject, edge: Edge, copy: Node) -> _Problem | None:
@@ -225,7 +290,8 @@ def _in_dependency(subject: Subject, edge: Edge, copy: Node) -> _Problem | None:
     if user.binary.kind == "library" and suppliers.is_preloaded(graph, edge):
         return None
     key, what = ("unreached", copy.member), f"is in {copy.package} but out of its run path's reach"
-    fix = advice("link with", f"-Wl,-rpath,{_way_to(user, copy)}")
+    fix = for_author("link with", f"-Wl,-rpath,{_way_to(user, copy)}")
+    fix |= _by_its_folder(subject, edge, copy)
     if edge.displaced:
         detail = (
             "The installed files are links into a store, and the package opens this one where it "
@@ -241,6 +307,17 @@ def _in_dependency(subject: Subject, edge: Edge, copy: Node) -> _Problem | None:
     why = "musl ignores sonames" if user.package.is_musl else "its soname is not the name needed"
     detail = f"Loading {copy.member} first does not help, because {why}. So loading fails."
     return _Problem(Severity.ERROR, key, what, detail, fix)
+
+
+def _by_its_folder(subject: Subject, edge: Edge, copy: Node) -> Fix:
+    """Return how someone who installs can lead the loader to a library that is installed."""
+    if not subject.is_in_place:
+        return Fix()
+    folder, file = posixpath.split(copy.native.installed_path)
+    if edge.user.binary.format != "elf" or file != edge.name:
+        return pip_advice.upgrade(subject.package)
+    by_variable = advice(f"add site-packages/{folder} to LD_LIBRARY_PATH")
+    return by_variable | pip_advice.upgrade(subject.package)
 
 
 def _way_to(user: Node, library: Node) -> str:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from packaging.tags import Tag
+from packaging.tags import Tag, platform_tags
 
 from tvmbuild.audit.findings import Finding, Key, Severity
-from tvmbuild.audit.fixes import Fix, advice, run
+from tvmbuild.audit.fixes import Fix, advice, for_author, run
+from tvmbuild.audit.rules import reach
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.dists import machines
 from tvmbuild.linking.packages import Machine, Node
@@ -22,18 +23,71 @@ _MACOS = re.compile(r"macosx_(\d{1,9})_(\d{1,9})_(\w+)")
 def check(subject: Subject) -> Iterator[Finding]:
     nodes = [n for n in subject.package.loadable if not n.binary.is_device_code]
     claimed = machines.claimed_tags(subject.distribution)
-    # An installed package is on its machine already, whatever its tag promised.
-    platforms = sorted({tag.platform for tag in claimed if not subject.distribution.installed})
-    checks = (_wrong_machine, _wrong_libc, _too_new_for_linux, _too_new_for_macos)
+    platforms = sorted({tag.platform for tag in claimed})
     oldest_first = sorted(platforms, key=lambda platform: manylinux.parse(platform) or (0, ""))
-    for one in checks:
-        found = (one(subject, nodes, platform) for platform in oldest_first)
+    for check_tag in (_wrong_machine, _wrong_libc, _too_new_for_linux, _too_new_for_macos):
+        found = (check_tag(subject, nodes, platform) for platform in oldest_first)
         if finding := next(filter(None, found), None):
-            # The machine that installs it may well be newer than the oldest that its tag admits.
-            may_load = subject.is_in_place and one in (_too_new_for_linux, _too_new_for_macos)
-            yield replace(finding, severity=Severity.WARNING) if may_load else finding
+            yield _in_install(subject, nodes, finding) if subject.is_in_place else finding
     if subject.run.target:
         yield from _on_target(subject, nodes, claimed, subject.run.target)
+
+
+def _in_install(subject: Subject, nodes: list[Node], finding: Finding) -> Finding:
+    """Return a false tag's finding by what it does on the machine that has accepted the wheel."""
+    kind, named = finding.key[0], {finding.member, *finding.evidence}
+    failing = [node for node in nodes if node.member in named]
+    severity, detail = Severity.ERROR, finding.detail
+    if kind in ("versions", "macos") and not subject.is_on_known_machine:
+        severity, detail = Severity.WARNING, f"{detail} The machine's age is unknown."
+    elif kind == "versions":
+        failing = [node for node in failing if _needs_newer_host(subject, node)]
+    elif kind == "macos":
+        failing = []  # dyld loads a library that was built for a later macOS.
+    else:
+        # The wheel may be right for this machine, though not for all that its tags name.
+        failing = [node for node in failing if not _runs_in_install(subject, node, kind)]
+    grades = (
+        reach.graded(subject, node, severity)
+        if node.binary.kind == "library" or kind == "versions"
+        else reach.Grade(severity)
+        for node in failing
+    )
+    harmless = reach.Grade(Severity.NOTE, "That does no harm on this machine.")
+    grade = max(grades, key=lambda grade: grade.rank, default=harmless)
+    fix = finding.fix
+    if kind == "versions":
+        fix = advice(f"use a system that has {finding.key[1]}, or another release") | fix
+    return replace(
+        finding,
+        severity=grade.severity,
+        detail=grade.explained(detail),
+        fix=fix,
+        repairable=False,
+        scenario=grade.scenario,
+    )
+
+
+def _needs_newer_host(subject: Subject, node: Node) -> bool:
+    from_wheels = {edge.name for edge in subject.run.graph.edges(node) if edge.library}
+    needs = (need for need in node.binary.versions_needed if need[0] not in from_wheels)
+    return any(subject.host_lacks(node, library, version) for library, version in needs)
+
+
+def _runs_in_install(subject: Subject, node: Node, kind: str) -> bool:
+    """Return whether a binary that is wrong for a tag may be right for the install's machine."""
+    if kind == "libc":
+        return (node, "libc.so.6") in subject.on_host
+    packages = (p for p in subject.run.graph.packages if p is not subject.package)
+    tags = (tag for p in packages for tag in machines.claimed_tags(p.distribution))
+    promised = {machine for tag in tags for machine in machines.of_platform(tag.platform)}
+    if not promised and subject.is_on_known_machine:
+        promised = set(machines.of_platform(next(platform_tags())))
+    own = machines.claimed_tags(subject.distribution)
+    is_among_several = any(node.machine in machines.of_platform(tag.platform) for tag in own)
+    # A launcher for another system is data there.
+    is_data = node.binary.kind != "library" and all(node.machine[0] != m[0] for m in promised)
+    return node.machine in promised or is_among_several or is_data
 
 
 def _spelled(machine: Machine) -> str:
@@ -69,7 +123,7 @@ def _misfits(nodes: Sequence[Node], machine: Machine) -> list[Node]:
 
 def _wrong_machine(subject: Subject, nodes: list[Node], platform: str) -> Finding | None:
     retag = ("python", "-m", "wheel", "tags", "--platform-tag", "TAG", "WHEEL")
-    fix = advice("build it for that machine, or retag it:", *retag)
+    fix = for_author("build it for that machine, or retag it:", *retag)
     is_pure = platform == "any" and len({node.machine for node in nodes}) == 1
     if is_pure and (modules := [n for n in nodes if n.is_extension]):
         what = f"is for {_spelled(modules[0].machine)}, but the wheel is tagged any"
@@ -99,7 +153,7 @@ def _wrong_libc(subject: Subject, nodes: list[Node], platform: str) -> Finding |
         return None
     what = f"is linked to {name}, but the wheel is tagged {platform}"
     detail = "Machines that accept the tag have the other C library."
-    fix = advice(f"build it in the {platform} image")
+    fix = for_author(f"build it in the {platform} image")
     return _error(subject, wrong, ("libc", name, platform), what, detail, fix)
 
 
@@ -134,7 +188,7 @@ def _too_new_for_linux(subject: Subject, nodes: list[Node], platform: str) -> Fi
     detail = "It installs on older systems, where loading it fails with 'version not found'. " + (
         f"The oldest tag that is true of it is {honest}." if honest else "No manylinux tag fits it."
     )
-    fix = advice(f"build it against the sysroot of {platform}")
+    fix = for_author(f"build it against the sysroot of {platform}")
     finding = _error(subject, needy, ("versions", versions, platform), what, detail, fix)
     return replace(finding, repairable=honest is not None)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tvmbuild.audit.findings import Finding, Severity, counted
-from tvmbuild.audit.fixes import advice
+from tvmbuild.audit.fixes import advice, for_author
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.binary import Binary, Image, Symbol, sections, strings
 from tvmbuild.dists.distribution import Native
@@ -60,7 +60,8 @@ def check(subject: Subject) -> Iterator[Finding]:
                 "this links without complaint and jumps to address 0 at its first such call."
             )
             if not subject.distribution.loose:
-                severity = Severity.WARNING  # Its package may link it into a library, as TVM does.
+                # Its package may link it into a library, as TVM does. No import loads it as it is.
+                severity = Severity.NOTE if subject.is_in_place else Severity.WARNING
         else:
             slots = {name for native in natives for name in _in_linked(native)}
             why = (
@@ -81,7 +82,7 @@ def check(subject: Subject) -> Iterator[Finding]:
                 f"{member} calls the TVM runtime through {counted(len(slots), 'null slot')} "
                 "that nothing will fill",
                 detail=why,
-                fix=advice(fix),
+                fix=for_author(fix),
                 evidence=sorted(slots),
             )
         elif (linked := natives[0].found(_Linked)) and linked.stripped:
@@ -96,7 +97,7 @@ def _stripped(subject: Subject, native: Native, *, has_tvm: bool) -> Iterator[Fi
     if has_tvm or subject.distribution.loose:
         yield subject.finding(
             "unbound-context",
-            Severity.WARNING if has_tvm else Severity.NOTE,
+            Severity.WARNING if has_tvm and not subject.is_in_place else Severity.NOTE,
             native.member,
             f"{native.member} is stripped, so whether it has null slots could not be told",
             key=("stripped",),

@@ -1,16 +1,18 @@
 """`undefined-symbol`: an import that neither the packages at hand nor the system supply."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from tvmbuild.abi.tvm_ffi.verdicts import Verdict, judge
 from tvmbuild.audit.findings import Finding, Key, Severity, counted
-from tvmbuild.audit.fixes import Fix, advice
+from tvmbuild.audit.fixes import Fix, advice, for_author
+from tvmbuild.audit.rules import reach
 from tvmbuild.audit.rules.sets import pip_advice
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.binary.mangling import demangle, qualified_name
-from tvmbuild.linking import scopes, suppliers, unresolved
+from tvmbuild.linking import entry_points, suppliers, unresolved
 from tvmbuild.linking.families import runtimes
 from tvmbuild.linking.families.tvm_ffi import is_ffi, is_ffi_distribution
 from tvmbuild.linking.graph import Edge
@@ -19,6 +21,10 @@ from tvmbuild.linking.unresolved import Unresolved
 from tvmbuild.platforms import manylinux, system_libraries, system_symbols
 
 _FAILS = "Loading it fails with 'undefined symbol'."
+_FAILS_IF_CALLED = (
+    "It is opened with RTLD_LAZY, so it loads, and the first such call ends the process. Whether "
+    "one is made is unknown."
+)
 
 
 class _Cause(NamedTuple):
@@ -28,6 +34,13 @@ class _Cause(NamedTuple):
     detail: str
     fix: Fix
     supplier: Package | None = None
+
+
+class _Case(NamedTuple):
+    cause: _Cause
+    grade: reach.Grade
+    user: Node
+    missing: Unresolved
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -41,53 +54,76 @@ def check(subject: Subject) -> Iterator[Finding]:
             or system_libraries.is_toolkit(edge.name)
         )
 
-    found: dict[Key, list[tuple[_Cause, Node, Unresolved]]] = defaultdict(list)
-    own = set(suppliers.for_own_platform(package)) if not package.distribution.loose else ()
-    for user in (node for node in package.libraries if node in own):
-        for one in unresolved.find(run.processes, user, is_there):
-            if cause := _cause(subject, user, one):
-                found[cause.key].append((_as_used(subject, user, one, cause), user, one))
+    if package.distribution.loose:
+        return
+    found: dict[Key, list[_Case]] = defaultdict(list)
+    for user in suppliers.for_own_platform(package):
+        if user.binary.kind == "library":
+            for case in _cases(subject, user, unresolved.find(run.processes, user, is_there)):
+                found[case.cause.key].append(case)
     for cases in found.values():
-        rank = max(cause.severity.rank for cause, _, _ in cases)
-        yield _finding(subject, [case for case in cases if case[0].severity.rank == rank])
+        rank = max(case.grade.severity.rank for case in cases)
+        yield _finding(subject, [case for case in cases if case.grade.severity.rank == rank])
 
 
-def _cause(subject: Subject, user: Node, one: Unresolved) -> _Cause | None:
-    run, package, name = subject.run, subject.package, one.symbol.name
-    supplier = one.expected.package if one.expected else None
-    if one.is_late and one.expected and not (system_symbols.find(name) or runtimes.is_cxx(name)):
-        late = one.expected.member
+def _cases(subject: Subject, user: Node, imports: Iterable[Unresolved]) -> Iterator[_Case]:
+    graded = cache(partial(reach.graded, subject, user))
+    for missing in imports:
+        if (cause := _cause(subject, user, missing)) is None:
+            continue
+        process = subject.run.processes.alone(user.package)
+        if cause.severity == Severity.ERROR and process.is_deferred(user, missing.symbol):
+            cause = cause._replace(severity=Severity.WARNING, detail=_FAILS_IF_CALLED)
+        yield _Case(cause, graded(cause.severity), user, missing)
+
+
+def _cause(subject: Subject, user: Node, missing: Unresolved) -> _Cause | None:
+    run, package, name = subject.run, subject.package, missing.symbol.name
+    supplier = missing.expected.package if missing.expected else None
+    if (
+        missing.is_late
+        and missing.expected
+        and not (system_symbols.find(name) or runtimes.is_cxx(name))
+    ):
+        late = missing.expected.member
         what, fix = f"{late} supplies, which is loaded after it", advice(f"load {late} first")
         detail = f"{_FAILS} Only a path through its Python that loads them the other way works."
         return _Cause(Severity.WARNING, ("late", late), what, detail, fix)
-    if one.is_late or _is_a_mismatch(subject, name, supplier):
+    if missing.is_late or _is_a_mismatch(subject, name, supplier):
         return None
-    if one.system and one.is_linked:
-        return _on_oldest_system(subject, user, *one.system)
+    if missing.system and missing.is_linked:
+        return _on_oldest_system(subject, user, *missing.system)
     # Outside a set, whoever loads the library may have made the definition global.
     if not run.interpositions and supplier in (None, package):
         return None
     if any(name in node.exports for node in package.loadable if node is not user):
         what = "only a library defines that it is not seen to be loaded with"
         detail = "It loads only where that one, which is in the same package, is global."
-        return _Cause(Severity.NOTE, ("own",), what, detail, advice("link it with that library"))
+        return _Cause(
+            Severity.NOTE, ("own",), what, detail, for_author("link it with that library")
+        )
     if definers := run.graph.global_definers({name}) if run.interpositions else None:
         other = definers[0]
         what = f"only {other} supplies, which it neither requires nor imports"
-        fix = advice(f"import {scopes.main_module(other)} first")
+        fix = advice(f"import {entry_points.main_module(other)} first")
         detail = "It loads only once that package has been imported."
         return _Cause(Severity.WARNING, ("unordered", str(other)), what, detail, fix, other)
-    if one.system:
-        library = one.system.library
-        what, fix = f"are in {library}, which it does not link", advice(f"link it with {library}")
+    if missing.system:
+        library = missing.system.library
+        what = f"are in {library}, which it does not link"
+        fix = for_author(f"link it with {library}")
+        if subject.is_in_place:
+            fix |= advice(f"set LD_PRELOAD={library}") | pip_advice.upgrade(package)
         return _Cause(Severity.ERROR, ("underlinked", library), what, _FAILS, fix)
     if supplier is None:
         linked = dict.fromkeys(node.package for node in run.graph.closure(user))
         supplier = next((other for other in linked if other is not package), None)
     if supplier is None or supplier is package:
-        fix = advice("link it with the library that defines them, and pass -Wl,--no-undefined")
+        fix = for_author("link it with the library that defines them, and pass -Wl,--no-undefined")
+        if subject.is_in_place:
+            fix |= pip_advice.upgrade(package)
         return _Cause(Severity.ERROR, ("nobody",), "nothing in the set supplies", _FAILS, fix)
-    detail = f"{_FAILS} It was built for another release of {supplier.project}{_instead(one)}."
+    detail = f"{_FAILS} It was built for another release of {supplier.project}{_instead(missing)}."
     fix = pip_advice.matching_releases(package, supplier)
     return _Cause(
         Severity.ERROR, ("lacking", str(supplier)), f"{supplier} lacks", detail, fix, supplier
@@ -108,55 +144,46 @@ def _on_oldest_system(subject: Subject, user: Node, library: str, version: str) 
     minor = manylinux.oldest_glibc(metadata.tags) if metadata else 0
     if not minor or not manylinux.is_too_new(version, minor, user.binary.arch):
         return None
-    return _Cause(
-        # An installed package is on its machine already, whatever its tag promised.
-        Severity.NOTE if subject.distribution.installed else Severity.ERROR,
-        ("too-new", library),
-        f"the {library} of a manylinux_2_{minor} system lacks",
+    key, what = ("too-new", library), f"the {library} of a manylinux_2_{minor} system lacks"
+    detail = (
         f"They came with {version} or later, but carry no version, so the tag was not raised for "
-        "them. On such a system loading fails with 'undefined symbol'.",
-        advice(f"build it on manylinux_2_{minor} and link it with {library}, or raise its tag"),
+        "them. On such a system loading fails with 'undefined symbol'."
     )
+    fix = for_author(
+        f"build it on manylinux_2_{minor} and link it with {library}, or raise its tag"
+    )
+    if not subject.is_in_place:
+        return _Cause(Severity.ERROR, key, what, detail, fix)
+    fix |= advice(f"use a system whose {library} has {version}")
+    if not subject.is_on_known_machine:
+        return _Cause(Severity.WARNING, key, what, f"{detail} The machine's age is unknown.", fix)
+    if subject.host_lacks(user, library, version):
+        return _Cause(Severity.ERROR, key, f"this machine's {library} lacks", detail, fix)
+    return _Cause(Severity.NOTE, key, what, detail, fix)
 
 
-def _as_used(subject: Subject, user: Node, one: Unresolved, cause: _Cause) -> _Cause:
-    if not subject.is_loaded(user):
-        detail = f"{cause.detail} No import is seen to load it."
-        return cause._replace(severity=Severity.NOTE, detail=detail)
-    is_unsure = subject.run.interpositions and subject.run.graph.is_one_of_several(user)
-    if cause.severity == Severity.ERROR and is_unsure:
-        detail = f"{cause.detail} {scopes.ONE_OF_SEVERAL}"
-        return cause._replace(severity=Severity.WARNING, detail=detail)
-    process = subject.run.processes.alone(user.package)
-    if cause.severity == Severity.ERROR and process.is_deferred(user, one.symbol):
-        detail = (
-            "It is opened with RTLD_LAZY, so it loads, and the first such call ends the process."
-        )
-        return cause._replace(severity=Severity.WARNING, detail=detail)
-    return cause
+def _instead(missing: Unresolved) -> str:
+    name = missing.nearest and qualified_name(missing.nearest)
+    is_overload = name and name == qualified_name(missing.symbol.name)
+    return f": this one has {demangle(missing.nearest)}" if is_overload else ""
 
 
-def _instead(one: Unresolved) -> str:
-    name = one.nearest and qualified_name(one.nearest)
-    is_overload = name and name == qualified_name(one.symbol.name)
-    return f": this one has {demangle(one.nearest)}" if is_overload else ""
-
-
-def _finding(subject: Subject, cases: Sequence[tuple[_Cause, Node, Unresolved]]) -> Finding:
-    cause = cases[0][0]
-    members = list(dict.fromkeys(user.member for _, user, _ in cases))
-    names = list(dict.fromkeys(one.symbol.name for _, _, one in cases))
+def _finding(subject: Subject, cases: Sequence[_Case]) -> Finding:
+    cause, grade, _, _ = max(cases, key=lambda case: case.grade.rank)
+    members = list(dict.fromkeys(case.user.member for case in cases))
+    names = list(dict.fromkeys(case.missing.symbol.name for case in cases))
     who = (
         f"{members[0]} and {len(members) - 1:,} more need" if members[1:] else f"{members[0]} needs"
     )
     return subject.finding(
         "undefined-symbol",
-        cause.severity,
+        grade.severity,
         members[0],
         f"{who} {counted(len(names), 'symbol')} that {cause.what}",
         key=cause.key,
-        detail=cause.detail,
+        detail=grade.explained(cause.detail),
         fix=cause.fix,
         evidence=names,
         related=[cause.supplier] if cause.supplier else [],
+        scenario=grade.scenario,
     )

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tvmbuild.audit.findings import Finding, Severity, counted
-from tvmbuild.audit.fixes import advice
+from tvmbuild.audit.fixes import Fix, advice, run
 from tvmbuild.audit.rules import provenance
 from tvmbuild.audit.subjects import Subject
+from tvmbuild.dists.distribution import Defect, is_python
 from tvmbuild.dists.wheel.non_binaries import LFS_POINTER, NOT_A_BINARY
 
 _REPACK = advice(
@@ -15,6 +16,8 @@ _REPACK = advice(
 _REBUILD = advice("download or build the wheel again")
 _FETCH_LFS = advice("run 'git lfs pull' in the checkout, and build the wheel again")
 _NOT_JUDGED = "No other rule could judge it, and what was not read does not pass."
+_NEVER_CHECKED = ("altered", "resized", "unlisted", "absent", "unhashed")
+"""The defects that pip and uv install without a word: neither holds the members to RECORD."""
 # For each kind: what to say of one member and of several, why it matters, and the fix.
 _UNJUDGED = {
     "lfs-pointer": (
@@ -54,7 +57,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         only = defect.members[0] if len(defect.members) == 1 else None
         yield subject.finding(
             "wheel-integrity",
-            Severity.ERROR if defect.fatal else Severity.WARNING,
+            _severity(subject, defect),
             only,
             f"{defect.problem}: {only}" if only else defect.problem,
             key=defect.key,
@@ -63,7 +66,7 @@ def check(subject: Subject) -> Iterator[Finding]:
                 if defect.fatal
                 else "Installers put up with this today, but stricter tools may not."
             ),
-            fix=_REPACK,
+            fix=_reinstall(subject) or _REPACK,
             evidence=defect.members,
             waivable=was_read or not defect.fatal,
         )
@@ -78,6 +81,24 @@ def check(subject: Subject) -> Iterator[Finding]:
             fix=advice("build it again, with whatever it links statically under `wheel.contains`"),
             evidence=claim.members,
         )
+
+
+def _severity(subject: Subject, defect: Defect) -> Severity:
+    """In an install, a defect counts only if it stops the installer, or takes away code."""
+    if defect.key == ("uninstalled",):
+        return Severity.WARNING if any(map(is_python, defect.members)) else Severity.NOTE
+    if subject.is_in_place and (not defect.fatal or defect.key[0] in _NEVER_CHECKED):
+        return Severity.NOTE
+    return Severity.ERROR if defect.fatal else Severity.WARNING
+
+
+def _reinstall(subject: Subject) -> Fix:
+    """Return the command that puts an installed package's files back, if it came from an index."""
+    metadata = subject.distribution.metadata
+    if not (metadata and subject.distribution.installed and subject.is_published):
+        return Fix()
+    pin = f"{metadata.name}=={metadata.version}"
+    return run(("pip", "install", "--force-reinstall", "--no-deps", pin))
 
 
 def _not_read(subject: Subject) -> Iterator[Finding]:
@@ -95,7 +116,7 @@ def _not_read(subject: Subject) -> Iterator[Finding]:
             f"{member} cannot be read: {reason}",
             key=("unreadable", reason),
             detail=_NOT_JUDGED,
-            fix=_FETCH_LFS if reason == LFS_POINTER else _REBUILD,
+            fix=_FETCH_LFS if reason == LFS_POINTER else _reinstall(subject) or _REBUILD,
             waivable=False,
         )
     placeholders = [one.member for one in wheel.unjudged if one.kind == "placeholder"]
@@ -105,7 +126,8 @@ def _not_read(subject: Subject) -> Iterator[Finding]:
         yield _impostors(subject, Severity.ERROR, impostors + opened, _NOT_JUDGED)
     if unused := [member for member in placeholders if member not in opened]:
         why = "No call that opens them was found. In a pure wheel or an archive they may be data."
-        yield _impostors(subject, Severity.WARNING, unused, why)
+        severity = Severity.NOTE if subject.is_in_place else Severity.WARNING
+        yield _impostors(subject, severity, unused, why)
 
 
 def _impostors(subject: Subject, severity: Severity, members: Sequence[str], why: str) -> Finding:
@@ -136,9 +158,11 @@ def _not_judged(subject: Subject) -> Iterator[Finding]:
         of_one, of_many, detail, fix = _UNJUDGED[kind]
         only = members[0] if len(members) == 1 else None
         problem = f"{only} {of_one}" if only else f"{counted(len(members), 'member')} {of_many}"
+        # No import loads a library from inside an archive, and its exports have been read.
+        is_harmless = subject.is_in_place and kind == "archived-libraries"
         yield subject.finding(
             "wheel-integrity",
-            Severity.WARNING,
+            Severity.NOTE if is_harmless else Severity.WARNING,
             only,
             f"{problem}: {reason}" if reason else problem,
             key=(kind, reason),

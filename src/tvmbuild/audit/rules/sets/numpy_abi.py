@@ -6,6 +6,7 @@ from tvmbuild.abi.numpy_builds import NumpyBuild, probe
 from tvmbuild.audit import fixes
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.fixes import Fix
+from tvmbuild.audit.rules import reach
 from tvmbuild.audit.subjects import Run, Subject
 from tvmbuild.linking.packages import Node, Package
 
@@ -42,33 +43,42 @@ def _for_numpy_1(package: Package) -> dict[Node, NumpyBuild]:
 def _finding(
     run: Run, package: Package, numpy: Package, builds: dict[Node, NumpyBuild]
 ) -> tuple[Subject, Finding]:
-    refused = [node for node, build in builds.items() if build.is_refused]
-    members = sorted({node.member for node in refused or builds})
+    grades = {
+        node: reach.graded(
+            run.subjects[package], node, Severity.ERROR if build.is_refused else Severity.WARNING
+        )
+        for node, build in builds.items()
+    }
+    worst = max(builds, key=lambda node: (grades[node].rank, builds[node].is_refused))
+    grade, is_refused = grades[worst], builds[worst].is_refused
+    members = sorted({node.member for node in builds if builds[node].is_refused == is_refused})
     detail = (
         "NumPy 2 changed the layout of its dtype and its table of C functions. The import fails "
         "with 'numpy.dtype size changed' or 'compiled using NumPy 1.x'."
-        if refused
+        if is_refused
         else "It reaches NumPy as pybind11 did before 2.12, with no check of the version. The "
-        "import works, but code that reads a dtype's item size then gets wrong strides."
+        "import works, but code that reads a dtype's item size then gets wrong strides. Whether it "
+        "has such code is unknown."
     )
     is_own = run.subjects[package].judged
     subject = run.subjects[package if is_own else numpy]
     return subject, subject.finding(
         "numpy-abi",
-        Severity.ERROR if refused else Severity.WARNING,
+        grade.severity,
         members[0] if is_own else None,
         f"{package} has {counted(len(members), 'extension')} built for NumPy 1, beside {numpy}",
         key=("numpy 1", str(package)),
-        detail=detail,
+        detail=grade.explained(detail),
         fix=_fix(run, package),
         evidence=members if is_own else (),
         related=[numpy if is_own else package],
+        scenario=grade.scenario,
     )
 
 
 def _fix(run: Run, package: Package) -> Fix:
     """What was built for NumPy 2 also runs on NumPy 1, so going back is the surest fix."""
-    fix = fixes.advice("rebuild it with numpy>=2, Cython>=3 and pybind11>=2.12")
+    fix = fixes.for_author("rebuild it with numpy>=2, Cython>=3 and pybind11>=2.12")
     if metadata := package.distribution.metadata:
         fix = fixes.run(("pip", "install", f"{metadata.name}>{metadata.version}")) | fix
     if all(map(_admits_numpy_1, run.graph.packages)):
