@@ -210,12 +210,12 @@ def test_a_shared_llvm_of_the_machines_takes_part(compiler, answering, tmp_path)
     assert finding.severity == "error"
 
 
-def test_what_is_not_seen_to_be_loaded_is_only_a_warning(compiler, answering, tmp_path):
+def test_what_is_not_seen_to_be_loaded_is_no_error(compiler, answering, tmp_path):
     leaky, plugin = llvm(compiler, "libone.so"), llvm(compiler, "libplugin.so")
     one = package(tmp_path, "one", leaky, mode=GLOBAL)
     two = package(tmp_path, "two", answering("two", value=2), plugin)
     assert imported(install(tmp_path / "env", one, two), "one", "two").returncode == 0
-    assert [finding.severity for finding in collisions(one, two)] == ["warning"]
+    assert [finding.severity for finding in collisions(one, two)] == ["note"]
 
     one = package(tmp_path, "one", leaky, source="CDLL(sys.argv[1], RTLD_GLOBAL)")
     two = package(tmp_path, "two", plugin)

@@ -37,7 +37,7 @@ def test_the_first_library_of_a_name_is_taken(pair, tmp_path):
 
 @pytest.mark.parametrize(
     ("soname", "value", "expected"),
-    [("libcore.so", 1, ["error"]), ("libcore.so.1", 1, ["warning"]), ("libcore.so", 2, [])],
+    [("libcore.so", 1, ["error"]), ("libcore.so.1", 1, ["note"]), ("libcore.so", 2, [])],
 )
 def test_the_same_symbols(pair, tmp_path, soname, value, expected):
     wheels = pair(soname, ("answer.c", f"VALUE={value}"))

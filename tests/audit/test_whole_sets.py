@@ -366,18 +366,6 @@ ctypes.CDLL(pathlib.Path(__file__).parent / f"libfor-{kind}.so")
     assert (found.severity, found.member) == ("warning", "chooser/libfor-gpu.so")
 
 
-@pytest.mark.parametrize(("name", "grade"), [("real_stub", "warning"), ("other", "error")])
-def test_a_stub_that_forwards_is_no_certain_collision(library, tmp_path, name, grade):
-    forwarding = """void *dlsym(void *, const char *);
-int next_stage(void) { return ((int (*)(void))dlsym((void *)-1, "next_stage"))(); }"""
-    real = package(tmp_path, "real", library("real", STEP % 2), mode="os.RTLD_GLOBAL")
-    stub = library(name, forwarding)
-    two = package(tmp_path, "two", library("two", ASK, stub, "-rpath", "$ORIGIN"), stub)
-
-    assert imported(install(tmp_path / "env", real, two), "real", "two").stdout == "2\n"
-    assert graded([real, two], "symbol-collision") == [grade]
-
-
 def test_a_build_that_another_package_may_choose_is_not_certain_to_load(library, tmp_path):
     """tvm-ffi opens one of the builds of torch-c-dlpack-ext, and the others cannot load."""
     fits, needy = (

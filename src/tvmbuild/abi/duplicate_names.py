@@ -12,8 +12,9 @@ from tvmbuild.abi.tvm_ffi.registrations import Registration, Registrations
 from tvmbuild.binary import search, strings
 from tvmbuild.linking.families.tvm_ffi import TVM_RUNTIME, is_ffi_distribution
 from tvmbuild.linking.graph import LinkGraph
-from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
+from tvmbuild.linking.machine_code import MachineCode, code_size, is_readable, kept
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.split_wheels import are_one_release
 
 Kind = Literal["global function", "type key", "pybind11 type"]
 
@@ -64,7 +65,7 @@ def _has_tvm(package: Package) -> bool:
 def _can_meet(graph: LinkGraph, libraries: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
     """Yield the pairs from different packages of which one process can hold both."""
     for one, other in combinations(libraries, 2):
-        if one.package is other.package or one.machine != other.machine:
+        if are_one_release(one.package, other.package) or one.machine != other.machine:
             continue
         # The loader reuses a loaded library for a needed name, and one path holds one file.
         is_reused = one.name == other.name and graph.users(one) and graph.users(other)
@@ -82,7 +83,7 @@ def _with_tvm_ffi(code: MachineCode, pair: tuple[Node, Node]) -> Overlap:
         mentioned = sorted(_possible_names(code, pair[0]) & _possible_names(code, pair[1]))
         names = [Name("global function", text, (None, None)) for text in mentioned]
         return Overlap(*pair, names, is_complete=False)
-    small, large = sorted(pair, key=_code_size)
+    small, large = sorted(pair, key=code_size)
     found = {small: _registrations(code, small, None)}
     found[large] = _registrations(
         code, large, sorted(name for _, name in found[small].may_override)
@@ -126,10 +127,6 @@ def _possible_names(code: MachineCode, library: Node) -> set[str]:
     return kept("possible names", [library], (), set[str], read)
 
 
-def _code_size(node: Node) -> int:
-    return sum(segment.size for segment in node.binary.segments if segment.executable)
-
-
 def _with_pybind11(code: MachineCode, pairs: Sequence[tuple[Node, Node]]) -> Iterator[Overlap]:
     """Yield the types that both extensions of a pair give to pybind11's `class_`."""
 
@@ -151,7 +148,9 @@ def _with_pybind11(code: MachineCode, pairs: Sequence[tuple[Node, Node]]) -> Ite
 
     for pair in pairs:
         common = mentioned(pair[0]) & mentioned(pair[1])
-        for node in sorted(pair, key=_code_size):
+        for node in sorted(pair, key=code_size):
             common = common and common & registered(node)
         code.release()
-        yield Overlap(*pair, [Name("pybind11 type", f"_ZTI{name}") for name in sorted(common)])
+        yield Overlap(
+            *pair, [Name("pybind11 type", f"_ZTI{name}", (None, None)) for name in sorted(common)]
+        )

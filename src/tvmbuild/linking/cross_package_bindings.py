@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from tvmbuild.binary import Symbol
@@ -11,6 +11,7 @@ from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.loader import Binding, Definition, Names, Process
 from tvmbuild.linking.orders import Order, Processes, loaded_by
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.split_wheels import are_one_release
 
 
 class Bindings(tuple[Binding, ...]):
@@ -62,6 +63,7 @@ class BindingFinder:
         self._processes, self._contested = processes, contested
         self._hidden, self._protected = hidden, protected
         self._by_situation: dict[Hashable, Sequence[Bindings]] = {}
+        self._is_one_release = cache(are_one_release)
         self._interned: dict[Bindings, Bindings] = {}
 
     def play(self, order: Order, of: Collection[Package] = ()) -> list[CrossPackageBindings]:
@@ -105,14 +107,16 @@ class BindingFinder:
         arrival = process.arrivals[user]
         is_lazy = arrival.call.mode.lazy
         in_scope = tuple(filter(rivals.__contains__, process.scope(user, now=is_lazy)))
-        foreign = {library for library in in_scope if library.package is not ours}
+        foreign = {node for node in in_scope if not self._is_one_release(node.package, ours)}
         # The first copy of a unique symbol wins, whether or not it is in the scope.
         unique: set[str] = set()
         for library in with_unique & rivals:
             names = contested.unique_in(library)
             unique.update(names[key] for key in names.keys() & contested.referred_to_by(user))
         firsts = [process.first_unique(user.machine, name) for name in sorted(unique)]
-        foreign_firsts = {d.symbol.name for d in firsts if d and d.library.package is not ours}
+        foreign_firsts = {
+            d.symbol.name for d in firsts if d and not self._is_one_release(d.library.package, ours)
+        }
         if not (foreign or foreign_firsts):
             return ()
         situation = (
@@ -135,10 +139,13 @@ class BindingFinder:
         by_winner: dict[Node, list[Binding]] = defaultdict(list)
         for symbol in symbols:
             bound = process.bind(user, symbol)
-            if bound and bound.library.package is not user.package:
-                meant = self._meant(process, user, symbol)
-                if meant and meant.library.package is not bound.library.package:
-                    by_winner[bound.library].append(Binding(user, meant, bound))
+            if not bound or self._is_one_release(bound.library.package, user.package):
+                continue
+            meant = self._meant(process, user, symbol)
+            if not meant or self._is_one_release(meant.library.package, bound.library.package):
+                continue
+            if not self._stands_in(process, user, symbol, bound.library):
+                by_winner[bound.library].append(Binding(user, meant, bound))
         return [self._interned.setdefault(own, own) for own in map(Bindings, by_winner.values())]
 
     def _meant(self, process: Process, user: Node, symbol: Symbol) -> Definition | None:
@@ -147,5 +154,21 @@ class BindingFinder:
             return Definition(user, symbol)
         if linked := process.look_up(symbol, process.link_map.search_list(user)):
             return linked
+        return self._bound_alone(process, user, symbol)
+
+    def _stands_in(self, process: Process, user: Node, symbol: Symbol, winner: Node) -> bool:
+        """Return whether the package also makes this binding alone, to its own file of that name.
+
+        The winner has then only taken that file's place, which is for `duplicate-library` to judge.
+        """
+        if not winner.known_as or len(self._processes.graph.namesakes(user, winner.name)) < 2:
+            return False
+        usual = self._bound_alone(process, user, symbol)
+        if usual is None or usual.library in (user, winner):
+            return False
+        return usual.library.known_as == winner.known_as
+
+    def _bound_alone(self, process: Process, user: Node, symbol: Symbol) -> Definition | None:
+        """Return the definition that a reference gets if no other package is imported first."""
         alone = self._processes.alone(process.arrivals[user].importer or user.package)
         return alone.bind(user, symbol) if user in alone.arrivals else None

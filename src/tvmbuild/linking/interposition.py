@@ -2,22 +2,25 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 
 from tvmbuild.binary import Symbol
-from tvmbuild.binary.code import comparison, shared_state
+from tvmbuild.binary.code import comparison, exceptions, forwarding, shared_state
+from tvmbuild.binary.code.call_graph import CallGraph
 from tvmbuild.binary.code.comparison import Comparison, Verdict
 from tvmbuild.binary.code.shared_state import SharedState, Sharing
 from tvmbuild.linking.families import collisions
 from tvmbuild.linking.loader import Binding
-from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
+from tvmbuild.linking.lookalikes import stem_of
+from tvmbuild.linking.machine_code import MachineCode, code_size, is_readable, kept
 from tvmbuild.linking.packages import Node
+from tvmbuild.linking.replacements import is_replaced
 
 _DESTRUCTOR = re.compile(r"D[012]Ev$")
-_SMALLEST_API = 50
-"""Two libraries that have fewer versioned symbols are not taken for releases of one."""
+_LARGEST_STUB = 1 << 20
+"""A library with more bytes of code than this has a job of its own."""
 
 
 @dataclass
@@ -28,6 +31,10 @@ class Evidence:
     """The two definitions differ in size or in contents."""
     other_results: set[Binding] = field(default_factory=set)
     """They return or hold different things, so it is not just the compilers that differ."""
+    uncaught: set[Binding] = field(default_factory=set)
+    """Only the winner's copy throws, and the other library has no handler for what it throws."""
+    forwarded: set[Binding] = field(default_factory=set)
+    """The function that is meant is a stub, which would only pass the call on to the winner."""
     undecided: set[Binding] = field(default_factory=set)
     """The comparison of the two could not be taken to its end."""
     states: dict[tuple[Node, Node], SharedState] = field(default_factory=dict)
@@ -36,7 +43,7 @@ class Evidence:
     def is_in_source(self, binding: Binding) -> bool:
         """Return whether the two were compiled from different source."""
         is_plain = binding in self.differing and is_out_of_line(binding)
-        return is_plain or binding in self.other_results
+        return is_plain or binding in self.other_results or binding in self.uncaught
 
 
 def compare(groups: Iterable[tuple[Sequence[Binding], bool]]) -> Evidence:
@@ -46,27 +53,36 @@ def compare(groups: Iterable[tuple[Sequence[Binding], bool]]) -> Evidence:
     Reading code is slow, so each step leaves out the groups that an earlier one has settled.
     """
     found, unsettled = Evidence(), []
-    for bindings, linked in groups:
-        found.differing.update(filter(sizes_differ, bindings))
-        rest = [] if linked else _to_be_read(bindings)
-        if rest and not any(map(found.is_in_source, rest)):
-            unsettled.append(rest)
-    by_libraries = defaultdict(set)
-    for binding in (binding for bindings in unsettled for binding in bindings):
-        by_libraries[binding.meant.library, binding.bound.library].add(binding)
     with MachineCode() as code:
-        for (meant, bound), traded in by_libraries.items():
-            pairs = sorted({(b.meant.symbol, b.bound.symbol) for b in traded}, key=repr)
+        for bindings, linked in groups:
+            rest = [] if linked else _to_be_read(bindings)
+            found.forwarded.update(_forwarded(code, rest))
+            found.differing.update(b for b in bindings if sizes_differ(b) and not is_replaced(b))
+            found.differing -= found.forwarded
+            rest = [binding for binding in rest if binding not in found.forwarded]
+            if rest and not any(map(found.is_in_source, rest)):
+                unsettled.append(rest)
+        traded = {b for bindings in unsettled for b in bindings if not is_replaced(b)}
+        for (meant, bound), own in _by_libraries(traded).items():
+            pairs = sorted({(b.meant.symbol, b.bound.symbol) for b in own}, key=repr)
             work_out = partial(_verdicts, code, meant, bound, pairs)
             verdicts = kept("verdicts", (meant, bound), pairs, list[Verdict], work_out)
-            _record(found, traded, dict(zip(pairs, verdicts, strict=True)))
+            _record(found, own, dict(zip(pairs, verdicts, strict=True)))
         for bindings in unsettled:
             pair = bindings[0].user, bindings[0].bound.library
             if pair in found.states or any(map(found.is_in_source, bindings)):
                 continue
-            if state := _shared_state(code, bindings):
+            if state := _shared_state(code, bindings) or _replaced_state(code, bindings):
                 found.states[pair] = state
     return found
+
+
+def _by_libraries(bindings: Iterable[Binding]) -> dict[tuple[Node, Node], list[Binding]]:
+    """Return the bindings by the library that is meant and the library that wins."""
+    groups = defaultdict(list)
+    for binding in bindings:
+        groups[binding.meant.library, binding.bound.library].append(binding)
+    return groups
 
 
 def _to_be_read(bindings: Sequence[Binding]) -> list[Binding]:
@@ -75,7 +91,20 @@ def _to_be_read(bindings: Sequence[Binding]) -> list[Binding]:
     counts = Counter(owners)
     if any(counts[key] > library.few for key, library in collisions.exclusive_libraries().items()):
         return []
-    return [b for b, owner in zip(bindings, owners, strict=True) if not (owner or is_replaced(b))]
+    return [binding for binding, owner in zip(bindings, owners, strict=True) if not owner]
+
+
+def _forwarded(code: MachineCode, bindings: Iterable[Binding]) -> Iterator[Binding]:
+    """Yield the bindings that only take a stub's place, and go straight to what it stands for."""
+
+    def read(stub: Node, names: list[str], target: str) -> set[str]:
+        return forwarding.forwarded(code.call_graph(stub), names, target)
+
+    for (stub, winner), own in _by_libraries(bindings).items():
+        if "dlsym" in stub.imports and is_readable(stub) and code_size(stub) <= _LARGEST_STUB:
+            asked = sorted({binding.meant.symbol.name for binding in own}), stem_of(winner)
+            names = kept("forwarded", [stub], asked, set[str], partial(read, stub, *asked))
+            yield from (binding for binding in own if binding.meant.symbol.name in names)
 
 
 def _verdicts(
@@ -86,7 +115,8 @@ def _verdicts(
         return ["alike"] * len(pairs)
     verdict: Callable[[Symbol, Symbol], Verdict]
     if is_readable(meant) and is_readable(bound):
-        verdict = Comparison(code.layout(meant), code.layout(bound)).verdict
+        alike = Comparison(code.layout(meant), code.layout(bound))
+        verdict = partial(_verdict, alike, code.call_graph(meant), code.call_graph(bound))
     else:
         files = (meant.binary, code.image(meant)), (bound.binary, code.image(bound))
         verdict = partial(comparison.verdict_by_bytes, *files)
@@ -95,6 +125,16 @@ def _verdicts(
     ]
     code.release()
     return found
+
+
+def _verdict(
+    alike: Comparison, meant: CallGraph, bound: CallGraph, symbol: Symbol, twin: Symbol
+) -> Verdict:
+    verdict = alike.verdict(symbol, twin)
+    is_other_code = verdict == "other bytes" and symbol.type == twin.type == "function"
+    if is_other_code and exceptions.throws_unknown_type(meant, symbol, bound, twin):
+        return "uncaught"
+    return verdict
 
 
 def _record(
@@ -108,49 +148,58 @@ def _record(
             evidence.differing.add(binding)
         if verdict == "other results":
             evidence.other_results.add(binding)
+        elif verdict == "uncaught":
+            evidence.uncaught.add(binding)
 
 
 def _shared_state(code: MachineCode, bindings: Sequence[Binding]) -> SharedState | None:
     """Return the state that two libraries come to share through the bindings between them."""
     user, winner = bindings[0].user, bindings[0].bound.library
-    symbols = [b.meant.symbol for b in bindings if not collisions.is_process_wide(b.meant.symbol)]
+    symbols = [b.meant.symbol for b in bindings if not is_replaced(b)]
+    symbols = [symbol for symbol in symbols if not collisions.is_process_wide(symbol)]
     if not (is_readable(user) and is_readable(winner)):
         # Inline code is the same in most copies, and its static variables have guards.
         strong = {symbol.name for symbol in symbols if symbol.binding == "global"}
         return SharedState(Sharing.NOT_DECODED, strong) if strong else None
-    names = sorted({symbol.name for symbol in symbols})
+    return _traced(code, shared_state.find, user, winner, symbols)
+
+
+def _replaced_state(code: MachineCode, bindings: Sequence[Binding]) -> SharedState | None:
+    """Return the state that a replaced C library sets up again, in the copy that replaces it.
+
+    Nothing calls the copy that loses, so its own state does not matter. Its initialisers still run.
+    """
+    user, winner = bindings[0].user, bindings[0].bound.library
+    own = [b.meant.symbol for b in bindings if b.meant.library is user and is_replaced(b)]
+    symbols = [s for s in own if not (s.name.startswith("_Z") or collisions.is_process_wide(s))]
+    if not (is_readable(user) and is_readable(winner)):
+        return None
+    return _traced(code, shared_state.find_set_up_twice, user, winner, symbols)
+
+
+def _traced(
+    code: MachineCode,
+    find: Callable[[CallGraph, CallGraph, Sequence[str]], SharedState | None],
+    user: Node,
+    winner: Node,
+    symbols: Iterable[Symbol],
+) -> SharedState | None:
+    if not (names := sorted({symbol.name for symbol in symbols})):
+        return None
 
     def trace() -> list[SharedState]:
-        state = shared_state.find(code.call_graph(user), code.call_graph(winner), names)
+        state = find(code.call_graph(user), code.call_graph(winner), names)
         code.release()
         return [state] if state else []
 
-    return next(iter(kept("state", (user, winner), names, list[SharedState], trace)), None)
+    states = kept("state", (user, winner), (find.__name__, names), list[SharedState], trace)
+    return next(iter(states), None)
 
 
 def sizes_differ(binding: Binding) -> bool:
     """Return whether both definitions have a size, and the two differ."""
     meant, bound = binding.meant.symbol, binding.bound.symbol
     return bool(meant.size and bound.size and meant.size != bound.size)
-
-
-def is_replaced(binding: Binding) -> bool:
-    """Return whether another release of a library with a versioned ABI takes its place whole.
-
-    That is what symbol versions are for, as with the libgomp that many wheels bundle. The copy that
-    loses is never called, so its state does not matter either.
-    """
-    return binding.meant.symbol.version is not None and _are_releases_of_one_library(
-        binding.meant.library, binding.bound.library
-    )
-
-
-@lru_cache(maxsize=256)
-def _are_releases_of_one_library(one: Node, other: Node) -> bool:
-    if len({re.split(r"[-.]", node.file)[0] for node in (one, other)}) > 1:
-        return False
-    apis = [{(s.name, s.version) for s in n.binary.exports if s.version} for n in (one, other)]
-    return len(apis[0] & apis[1]) >= 0.9 * min(map(len, apis)) > _SMALLEST_API
 
 
 def is_out_of_line(binding: Binding) -> bool:

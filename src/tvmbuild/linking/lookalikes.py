@@ -11,9 +11,14 @@ from stringzilla import contains
 
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.split_wheels import are_one_release
 
 _STEM = re.compile(r"(lib.+?)(?:-[0-9a-f]{8})*\.(?:so|dylib|\d)")
 _STUB = re.compile(r"(lib\w+?)[-_]?(?:stubs?|shim|fake|dummy|mock)", re.IGNORECASE)
+# The index notes each source that holds `/maps`, which is also a part of many web addresses.
+_LISTS_LIBRARIES = re.compile(
+    rb"""/proc\b.{0,60}/maps\b|["']/maps["']|memory_maps|dl_iterate_phdr|dllist|_dyld_get_"""
+)
 
 
 class Search(NamedTuple):
@@ -49,6 +54,12 @@ def find(graph: LinkGraph) -> list[Lookalike]:
     return [lookalike._replace(search=_search_for(lookalike, graph)) for lookalike in found]
 
 
+def stem_of(library: Node) -> str:
+    """Return the name of a library without its hash, suffix and version, such as `libcudart`."""
+    match = _STEM.match(posixpath.basename(library.name))
+    return match[1] if match else library.module
+
+
 def may_forward(stub: Node, genuine: Node) -> bool:
     """Return whether a library is named after another and calls dlsym, as a lazy stub does."""
     ours, theirs = (_STEM.match(node.file) for node in (stub, genuine))
@@ -62,8 +73,12 @@ def _imitations(node: Node, stem: str, by_stem: dict[str, list[Node]]) -> Iterat
         if not stem[len(prefix) :].strip("0123456789-_"):
             continue
         for genuine in by_stem.get(prefix, ()):
-            is_foreign = genuine.package is not node.package and genuine.machine == node.machine
-            if is_foreign and (lacking := _lacking(node, genuine)):
+            is_foreign = not are_one_release(genuine.package, node.package)
+            if (
+                is_foreign
+                and genuine.machine == node.machine
+                and (lacking := _lacking(node, genuine))
+            ):
                 yield Lookalike(node, prefix, genuine, lacking)
     # The genuine library often comes from the machine, and then only the name gives a stub away.
     if (match := _STUB.match(stem)) and match[1] not in by_stem:
@@ -101,6 +116,9 @@ def _searching_member(package: Package, library: str) -> str:
     # A search for `libcudart.so` passes over the stub.
     literal = re.compile(rb"""["'][/^*]?(?:lib)?%s\*?["']""" % re.escape(bare.encode()))
     sources, listers = package.distribution.sources, package.source_index.library_listers
+    listers = tuple(member for member in listers if _LISTS_LIBRARIES.search(sources[member]))
+    if not listers:
+        return ""
     for member in (*listers, *sources):
         if contains(text := sources[member], bare) and literal.search(text):
             return member if member in listers else listers[0]

@@ -49,6 +49,11 @@ def is_readable(node: Node) -> bool:
     return is_supported(node.binary) and bool(node.binary.segments)
 
 
+def code_size(node: Node) -> int:
+    """Return how many bytes a library's executable segments hold."""
+    return sum(segment.size for segment in node.binary.segments if segment.executable)
+
+
 def kept(
     question: str, libraries: Sequence[Node], about: object, shape: type[_T], read: Callable[[], _T]
 ) -> _T:

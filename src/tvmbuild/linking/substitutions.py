@@ -8,6 +8,7 @@ from tvmbuild.binary import Symbol
 from tvmbuild.linking.loader import Process
 from tvmbuild.linking.orders import Processes, loaded_by
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.split_wheels import are_one_release
 
 
 class Substitution(NamedTuple):
@@ -41,7 +42,8 @@ def find(processes: Processes) -> list[Substitution]:
     by_order = defaultdict(list)
     for (package, name, own), users in asks.items():
         for first, taken in answers.get(name, ()):
-            if first is not package and taken is not own and taken.machine == users[0].machine:
+            is_other = taken is not own and taken.machine == users[0].machine
+            if is_other and not are_one_release(first, package):
                 by_order[first, package].append((name, taken, own, users))
     found = []
     for order, candidates in by_order.items():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tvmbuild.binary.code.layout import Layout
 from tvmbuild.binary.code.relocations import Pointer
+from tvmbuild.binary.code.tracing import RUN_ONCE
 
 MAX_CODE = 32 << 20
 """How many bytes of one library's code are read. What lies past that is unknown."""
@@ -79,6 +80,7 @@ class CallGraph:
 
     A call through a pointer, such as a virtual call, is not followed. Neither is a local function
     whose address is only taken: it is a callback or a destructor, which runs later if at all.
+    Only pthread_once is known to call it at once.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -152,6 +154,8 @@ class CallGraph:
                     callbacks.add(place)
                 else:
                     constants.add(place)
+        if any(symbol == RUN_ONCE for symbol, _ in calls):
+            calls += [(None, callback) for callback in callbacks]
         return Uses(
             frozenset(callee for _, callee in calls if callee is not None),
             frozenset(symbol for symbol, _ in calls if symbol),

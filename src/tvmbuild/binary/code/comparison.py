@@ -21,8 +21,9 @@ _SOURCE_FILE = re.compile(r".+\.(?:[ch]|[ch](?:pp|xx)|cc|cuh?|hh|inc|inl|ipp|tcc
 _CALLED = -1
 """Stands for the size of what a branch leads to, which is code even if no table says so."""
 
-Verdict = Literal["alike", "unknown", "other bytes", "other results"]
-"""With "other results" the two return or hold different things, whichever compilers built them."""
+Verdict = Literal["alike", "unknown", "other bytes", "other results", "uncaught"]
+"""With "other results" the two return or hold different things, whichever compilers built them.
+With "uncaught" the second throws what the first one's library cannot catch: see `exceptions`."""
 
 
 class _Place(NamedTuple):

@@ -52,6 +52,13 @@ def find(user: CallGraph, winner: CallGraph, names: Collection[str]) -> SharedSt
     return _initialised_separately(user, winner, shared) or found
 
 
+def find_set_up_twice(
+    user: CallGraph, winner: CallGraph, names: Collection[str]
+) -> SharedState | None:
+    """Return only the state of the winner that the initialisers of both libraries write."""
+    return _initialised_twice(user, winner, _SharedSymbols(winner.layout, names))
+
+
 class _SharedSymbols:
     """The winner's functions, writable variables and guard variables that the user gets."""
 

@@ -86,6 +86,9 @@ class StateTracer(Tracer):
         self._visits[function, given] += 1
         return self._visits[function, given] <= _MAX_VISITS
 
+    def has_run(self, flag: Value | None) -> bool:
+        return flag is not None and flag.base is self._owner and self._is_guard(flag.offset, True)
+
     def on_import_call(self, symbol: str, arguments: Arguments) -> Value | None:
         if symbol == _ACQUIRE_GUARD:
             self._stop_at_guard(arguments[0], is_acquired=True)

@@ -26,6 +26,7 @@ _NEVER_RETURN = (
     *("abort", "exit", "_Unwind_Resume", "__assert_fail", "__stack_chk_fail", "_ZSt9terminatev"),
     *("__cxa_throw", "__cxa_rethrow", "__cxa_bad_cast", "__cxa_throw_bad_array_new_length"),
 )
+RUN_ONCE = "pthread_once"
 
 Arguments = Sequence[Value | None]
 
@@ -66,6 +67,10 @@ class Tracer:
         """Return whether to follow a call. By default only accessors are followed."""
         assert isinstance(function.base, Layout)
         return len(function.base.function_at(function.offset, _ACCESSOR_SIZE)) < _ACCESSOR_SIZE
+
+    def has_run(self, flag: Value | None) -> bool:
+        """Return whether pthread_once has been called with this flag before the trace began."""
+        return False
 
     def on_import_call(self, symbol: str, arguments: Arguments) -> Value | None:
         """Take note of a call that leaves the traced libraries, and return its result."""
@@ -224,6 +229,8 @@ class Tracer:
         if target and target.base is layout and (pointer := layout.plt_target(target.offset)):
             target = self._address(layout, pointer)
         arguments = [registers.get(register) for register in machine.ARGUMENTS]
+        if target and target.base == RUN_ONCE and not self.has_run(arguments[0]):
+            target = arguments[1]
         kept = {
             register: registers.get(register) for register in (*machine.CALLEE_SAVED, ZERO, IMAGE)
         }

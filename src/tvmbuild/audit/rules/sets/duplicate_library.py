@@ -8,64 +8,91 @@ from typing import NamedTuple
 
 from tvmbuild.abi.tvm_ffi import records
 from tvmbuild.audit.findings import Finding, Key, Severity, counted
-from tvmbuild.audit.fixes import advice
-from tvmbuild.audit.rules.sets import pip_advice
+from tvmbuild.audit.fixes import Fix, advice, for_author
+from tvmbuild.audit.rules.sets import pip_advice, steps
+from tvmbuild.audit.rules.sets.steps import LoadStep
 from tvmbuild.audit.subjects import Run, Subject
+from tvmbuild.linking import entry_points
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION, TVM_RUNTIME, is_ffi_distribution
 from tvmbuild.linking.packages import Node, Package
-from tvmbuild.linking.scopes import import_name
+from tvmbuild.linking.replacements import abi_name, is_grafted
 from tvmbuild.linking.substitutions import Substitution
 
 _ONLY_IN_TVM = re.compile(r"_ZNK?3tvm(?!3ffi)|TVM(?!FFI)")
-_GRAFTED = re.compile(r"-[0-9a-f]{8}[.-]")
-_VERSIONED = re.compile(r"\.so\.\d|\.\d+\.dylib$")
+_MOST_LISTED = 5
 _FOREIGN_CODE = "The name promises no stable ABI, so the other package runs foreign code."
-_RENAME = "give one a name of its own, as auditwheel does, or keep them in separate environments"
+_RENAME = for_author("give one a name of its own, as auditwheel does")
+_SEPARATE = advice("keep them in separate environments")
 
 
 class _Duplicate(NamedTuple):
-    severity: Severity
+    harm: Severity
+    """The severity that it has if all its `loads` are established."""
     one: Node
     other: Node
     key: Key
     what: str
     why: str
-    fix: str
+    fix: Fix
+    loads: Sequence[LoadStep]
     evidence: Sequence[str] = ()
+
+    @property
+    def rank(self) -> tuple[int, int, bool, int, int]:
+        """The duplicate that most surely does harm, on the plainest imports, is the greatest."""
+        severity, _ = steps.graded(self.harm, self.loads)
+        effort = sum(sum(step.effort) for step in self.loads)
+        return severity.rank, self.harm.rank, bool(self.evidence), -effort, len(self.evidence)
 
 
 def check(run: Run) -> Iterator[tuple[Subject, Finding]]:
     """Return one finding for a pair of packages: two TVMs share many names, and have one cure."""
     libraries = [node for package in run.graph.packages for node in package.libraries]
     pairs: dict[frozenset[Package], list[_Duplicate]] = defaultdict(list)
-    for found in (*_second_ffi(libraries), *_same_name(run, libraries), *_two_tvms(libraries)):
-        pairs[frozenset((found.one.package, found.other.package))].append(found)
-    for pair, causes in pairs.items():
-        if not any(run.subjects[package].judged for package in pair):
-            continue
-        worst = max(causes, key=lambda cause: (cause.severity.rank, bool(cause.evidence)))
-        one, other, (kind, *values) = worst.one, worst.other, worst.key
-        blamed, rest = (other, one) if run.subjects[other.package].judged else (one, other)
-        also = {cause.other.member for cause in causes} - {other.member}
-        subject, fix = run.subjects[blamed.package], advice(worst.fix)
-        if worst.severity == Severity.ERROR and any(p.distribution.installed for p in pair):
-            fix = pip_advice.removal_of_either(run.graph, one.package, other.package) | fix
-        finding = subject.finding(
-            "duplicate-library",
-            worst.severity,
-            blamed.member,
-            f"{one.package} ({one.member}) and {other.package} ({other.member}) {worst.what}",
-            key=(kind, str(one.package), one.member, str(other.package), other.member, *values),
-            detail=worst.why + (f" Also duplicated: {', '.join(sorted(also))}." if also else ""),
-            fix=fix,
-            evidence=worst.evidence,
-            related=[rest.package],
-        )
-        yield subject, finding
+    for find in (_second_ffi, _same_name, _two_tvms):
+        for found in find(run, libraries):
+            pairs[frozenset((found.one.package, found.other.package))].append(found)
+    return steps.one_warning_per_unknown(
+        _finding(run, causes)
+        for pair, causes in pairs.items()
+        if any(run.subjects[package].judged for package in pair)
+    )
+
+
+def _finding(run: Run, causes: list[_Duplicate]) -> tuple[Subject, Finding, Sequence[LoadStep]]:
+    """Return the finding that is headed by the worst of a pair's duplicates, and its loads."""
+    worst = max(causes, key=lambda cause: cause.rank)
+    one, other, (kind, *values) = worst.one, worst.other, worst.key
+    blamed, rest = (other, one) if run.subjects[other.package].judged else (one, other)
+    also = sorted({cause.other.file for cause in causes} - {other.file})
+    severity, unknown = steps.graded(worst.harm, worst.loads)
+    subject, fix = run.subjects[blamed.package], worst.fix
+    if severity == Severity.ERROR and any(
+        run.subjects[n.package].is_in_place for n in (one, other)
+    ):
+        fix = pip_advice.removal_of_either(run.graph, one.package, other.package) | fix
+    finding = subject.finding(
+        "duplicate-library",
+        severity,
+        blamed.member,
+        f"{one.package} ({one.member}) and {other.package} ({other.member}) {worst.what}",
+        key=(kind, str(one.package), one.member, str(other.package), other.member, *values),
+        detail=worst.why + unknown + (f" Also duplicated: {_listed(also)}." if also else ""),
+        fix=fix,
+        evidence=worst.evidence,
+        related=[rest.package],
+        scenario=steps.scenario_of(worst.loads),
+    )
+    return subject, finding, worst.loads
+
+
+def _listed(files: Sequence[str]) -> str:
+    more = len(files) - _MOST_LISTED
+    return ", ".join(files[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def are_one_tvm_library(one: Node, other: Node) -> bool:
-    """Whether they are two builds of the same part of TVM."""
+    """Return whether they are two builds of the same part of TVM."""
     return one.name == other.name and _is_part_of_tvm(one) and _is_part_of_tvm(other)
 
 
@@ -86,7 +113,7 @@ def _definers(libraries: Sequence[Node], names: frozenset[str]) -> dict[Node, se
     return {node: own for node, own in found.items() if own}
 
 
-def _second_ffi(libraries: Sequence[Node]) -> Iterator[_Duplicate]:
+def _second_ffi(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
     # The records tell its API from the inline helpers of c_api.h, which any user may export.
     api = frozenset(
         name
@@ -107,12 +134,17 @@ def _second_ffi(libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                 f"both define tvm-ffi's C API ({counted(len(shared), 'function')})",
                 "A process can have one tvm-ffi. Each copy has its own tables of types and "
                 "functions, so an object made by one has the wrong type in the other.",
-                f"link {other.package} to the libtvm_ffi of {FFI_DISTRIBUTION}, and bundle no copy",
+                for_author(
+                    f"link {other.package} to the libtvm_ffi of {FFI_DISTRIBUTION}, and bundle "
+                    "no copy"
+                )
+                | _SEPARATE,
+                _loads(run, one, other),
                 sorted(shared),
             )
 
 
-def _two_tvms(libraries: Sequence[Node]) -> Iterator[_Duplicate]:
+def _two_tvms(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
     definers = _definers(libraries, TVM_RUNTIME)
     for one, other in _rivals([x for x, names in definers.items() if names == TVM_RUNTIME]):
         if not _identical(one, other):
@@ -124,7 +156,8 @@ def _two_tvms(libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                 "each hold a TVM",
                 "Both register the same types and functions and define the same symbols, so "
                 "whichever is imported second aborts, or runs on the first one's code.",
-                "keep them in separate environments, or build one on the other's TVM",
+                _SEPARATE | for_author("build one on the other's TVM"),
+                _loads(run, one, other),
             )
 
 
@@ -139,11 +172,12 @@ def _same_name(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                     ("path",),
                     "install different files at one path",
                     "Whichever is installed last overwrites the other's library.",
-                    "keep them in separate environments",
+                    _SEPARATE,
+                    _loads(run, one, other),
                 )
     assert run.interpositions
-    swaps = [swap for swap in run.interpositions.substitutions if swap.own]
-    yield from filter(None, (_substituted(run, swap) for swap in swaps))
+    for swap in run.interpositions.substitutions:
+        yield from _substituted(run, swap)
     named = defaultdict(list)
     for node in libraries:
         named[node.name].append(node)
@@ -151,39 +185,71 @@ def _same_name(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
         # Other libraries that are only ever opened by their paths can share a name in peace.
         for one, other in _rivals(nodes):
             if are_one_tvm_library(one, other) and not _identical(one, other):
-                yield _Duplicate(Severity.ERROR, one, other, *_named(name), _FOREIGN_CODE, _RENAME)
+                loads, fix = _loads(run, one, other), _RENAME | _SEPARATE
+                yield _Duplicate(
+                    Severity.ERROR, one, other, *_named(name), _FOREIGN_CODE, fix, loads
+                )
+
+
+def _loads(run: Run, *libraries: Node) -> list[LoadStep]:
+    """Return the loads of libraries that are a package's core, which it exists to load.
+
+    Only a library that is unused beside others in use is taken not to be loaded.
+    """
+    found = [steps.load_of(run, library) for library in libraries]
+    return [
+        step
+        if entry_points.is_unused(run.graph, step.library)
+        else step._replace(module=step.module or entry_points.main_module(step.package), unknown="")
+        for step in found
+    ]
 
 
 def _named(name: str) -> tuple[Key, str]:
     return ("name", name), f"are different libraries named {name}"
 
 
-def _substituted(run: Run, swap: Substitution) -> _Duplicate | None:
-    graph, name, taken, own = run.graph, swap.name, swap.taken, swap.own
+def _substituted(run: Run, swap: Substitution) -> Iterator[_Duplicate]:
+    """Yield what comes of a package being given another's library: for each user that fails."""
+    name, taken, own = swap.name, swap.taken, swap.own
     if own is None or own.package is taken.package or _identical(taken, own):
-        return None
-    one, other = sorted((taken, own), key=lambda node: graph.packages.index(node.package))
-    lacking = [(user, symbol) for user, symbol in swap.lacking if not graph.is_idle(user)]
-    names: list[str] = []
-    if graph.is_idle(taken) or all(map(graph.is_idle, swap.users)):
-        severity, why = Severity.NOTE, "No import is seen to load both."
-    elif lacking:
-        one, other, user = taken, own, lacking[0][0]
-        names = sorted({symbol.name for needer, symbol in lacking if needer is user})
-        severity, why = (
-            Severity.ERROR,
-            (
-                f"After import {import_name(taken)}, {user.member} gets that one, which lacks "
-                f"{counted(len(names), 'symbol')} that it needs, and fails with 'undefined symbol'."
-            ),
+        return
+    first = steps.load_of(run, taken, swap.order[:1])
+    kept = f"The loader keeps one {name} in a process: the first."
+    fix = _RENAME | _SEPARATE
+    lacking: dict[Node, set[str]] = defaultdict(set)
+    for user, symbol in swap.lacking:
+        lacking[user].add(symbol.name)
+    for user, names in lacking.items():
+        why = (
+            f"{kept} After import {first.module or entry_points.main_module(first.package)}, "
+            f"{user.member} gets that one, which lacks {counted(len(names), 'symbol')} that it "
+            "needs, and fails with 'undefined symbol'."
         )
-    elif taken.binary.format != "pe" and not _VERSIONED.search(name):
-        severity, why = Severity.ERROR, _FOREIGN_CODE
-    else:
-        severity = Severity.WARNING
-        why = "Each has every symbol that is asked of the other, but may behave otherwise."
-    why = f"The loader keeps one {name} in a process: the first. {why}"
-    return _Duplicate(severity, one, other, *_named(name), why, _RENAME, names)
+        loads = first, steps.load_of(run, user, swap.order[1:])
+        yield _Duplicate(Severity.ERROR, taken, own, *_named(name), why, fix, loads, sorted(names))
+    sound = [steps.load_of(run, user, swap.order[1:]) for user in swap.users if user not in lacking]
+    if sound:
+        one, other = sorted((taken, own), key=lambda node: run.graph.packages.index(node.package))
+        harm, why = _harm_with_all_symbols(swap, own)
+        loads = first, min(sound, key=lambda step: step.rank)
+        yield _Duplicate(harm, one, other, *_named(name), f"{kept} {why}", fix, loads)
+
+
+def _harm_with_all_symbols(swap: Substitution, own: Node) -> tuple[Severity, str]:
+    """Return the harm in getting another build that has every symbol which is asked of it."""
+    is_windows = own.binary.format == "pe"
+    if not (is_windows or abi_name(swap.name)):
+        return Severity.ERROR, _FOREIGN_CODE
+    asked = (s for user in swap.users for s in user.binary.imports if s.name in own.exports)
+    # The name of a C++ function does not change when the layout of its class does.
+    is_promised = all(symbol.version or not symbol.name.startswith("_Z") for symbol in asked)
+    if not is_windows and (is_promised or own.exports.has_same_sizes(swap.taken.exports)):
+        return Severity.NOTE, "That one has the same ABI version, and every symbol that is asked."
+    return Severity.WARNING, (
+        "That one has every symbol that is asked, but it is unknown whether the two builds lay out "
+        "their data alike."
+    )
 
 
 def _overwritten(one: Node, other: Node) -> bool:
@@ -198,7 +264,7 @@ def _overwritten(one: Node, other: Node) -> bool:
 
 def _identical(one: Node, other: Node) -> bool:
     # auditwheel names a library for its hash, and then gives each copy its own run path.
-    if one.name == other.name and _GRAFTED.search(one.name):
+    if one.name == other.name and is_grafted(one.name):
         return one.exports.has_same_sizes(other.exports)
     may_be_same = one.size == other.size or None in (one.size, other.size)
     return may_be_same and one.digest == other.digest

@@ -11,10 +11,11 @@ from tvmbuild.audit.subjects import Run
 from tvmbuild.binary.code.shared_state import Sharing
 from tvmbuild.linking.families import collisions
 from tvmbuild.linking.families.tvm_ffi import is_ffi, is_ffi_distribution
-from tvmbuild.linking.interposition import Evidence, is_replaced, sizes_differ
+from tvmbuild.linking.interposition import Evidence, sizes_differ
 from tvmbuild.linking.loader import Binding
 from tvmbuild.linking.lookalikes import may_forward
 from tvmbuild.linking.packages import Node
+from tvmbuild.linking.replacements import is_replaced, lacking
 
 _SHARING = {
     Sharing.SET_UP_TWICE: (
@@ -52,6 +53,7 @@ _SHARING = {
 
 class Harm(NamedTuple):
     severity: Severity
+    """An error if the harm is established, and a warning if it could not be worked out."""
     family: str
     """Either "tvm-ffi", the name of an exclusive library in collisions.toml, or else "other"."""
     why: str
@@ -82,10 +84,11 @@ def gravest(run: Run, bindings: Sequence[Binding], *, linked: bool) -> Harm | No
         assert run.interpositions
         evidence = run.interpositions.evidence
         harms += [
-            _shared_state(evidence, families["other"]),
+            _shared_state(evidence, families["other"] + families["replaced"]),
             _differing_copies(evidence, families["other"]),
+            _half_replaced(families["replaced"]),
+            _bypassed_stub(evidence, families["other"]),
         ]
-        harms.append(_half_replaced(families["replaced"]))
     return max(filter(None, harms), key=lambda harm: harm.severity.rank, default=None)
 
 
@@ -128,14 +131,20 @@ def _half_replaced(bindings: Sequence[Binding]) -> Harm | None:
     if not bindings:
         return None
     user, (meant, _), (winner, _) = bindings[0]
-    asked = meant.exports.among(user.imports) if user is not meant else ()
-    if not (left := sorted(name for name in asked if name not in winner.exports)):
+    if not (left := lacking(meant, winner, [user])):
         return None
     why = (
         f"That one is an older release of {meant.member}, and lacks {left[0]}. So the "
         "calls are split between two copies, each with state of its own."
     )
     return Harm(Severity.WARNING, "other", why, bindings)
+
+
+def _bypassed_stub(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
+    """Return a note where the calls go straight to the library that a stub passes them on to."""
+    forwarded = [binding for binding in bindings if binding in evidence.forwarded]
+    why = "That does no harm: the displaced functions only look up these very ones, with dlsym."
+    return Harm(Severity.NOTE, "other", why, forwarded) if forwarded else None
 
 
 def _shared_state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
@@ -150,6 +159,12 @@ def _shared_state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | Non
 def _differing_copies(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | None:
     """Return the harm in getting a copy that differs."""
     differing = [binding for binding in bindings if binding in evidence.differing]
+    if uncaught := [binding for binding in differing if binding in evidence.uncaught]:
+        why = (
+            "That copy of the inline code throws an exception where its own does not. It was built "
+            "with no handler for that type, so the process aborts."
+        )
+        return Harm(Severity.ERROR, "other", why, uncaught)
     if grave := list(filter(evidence.is_in_source, differing)):
         pair = grave[0].meant.library, grave[0].bound.library
         are_calls = all(binding.meant.symbol.type == "function" for binding in grave)
@@ -164,6 +179,12 @@ def _differing_copies(evidence: Evidence, bindings: Sequence[Binding]) -> Harm |
             "data, than it was built with."
         )
         return Harm(Severity.ERROR, "other", why, grave)
+    if differing and all(binding.bound.symbol.binding == "unique" for binding in differing):
+        why = (
+            "That does no harm: these inline variables have one size and the same numbers, and "
+            "differ only in how the code that they point to was compiled."
+        )
+        return Harm(Severity.NOTE, "other", why, differing)
     if differing:
         why = (
             "These are inline functions whose copies differ. That is harmless if only the "
