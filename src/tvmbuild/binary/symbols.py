@@ -8,7 +8,7 @@ import re
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from functools import cached_property, lru_cache
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, filterfalse, repeat
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import msgspec
@@ -162,6 +162,11 @@ class HashedExports(msgspec.Struct):
         indexes = (i for i, own in enumerate(bucket, first + start) if own == whole | 1)
         return [symbol for symbol in self.at(indexes) if symbol.name == name]
 
+    def exported(self) -> list[int]:
+        """Return the indexes of all the exports."""
+        indexes = range(self.first, self.first + len(self.hashes))
+        return list(filterfalse(self.skipped.__contains__, indexes))
+
     def at(
         self, indexes: Iterable[int], test: Callable[[str], object] | None = None
     ) -> list[Symbol]:
@@ -188,9 +193,9 @@ class Exports(msgspec.Struct, dict=True):
     def __iter__(self) -> Iterator[Symbol]:
         yield from self.listed
         if hashed := self.hashed:
-            end = hashed.first + len(hashed.hashes)
-            for start in range(hashed.first, end, _AT_A_TIME):
-                yield from hashed.at(range(start, min(start + _AT_A_TIME, end)))
+            indexes = hashed.exported()
+            for start in range(0, len(indexes), _AT_A_TIME):
+                yield from hashed.table.symbols(indexes[start : start + _AT_A_TIME])
 
     def __len__(self) -> int:
         hashed = self.hashed
@@ -217,10 +222,11 @@ class Exports(msgspec.Struct, dict=True):
 
     def among(self, names: Collection[str]) -> set[str]:
         """Return those of the names that are exported."""
-        # A lookup takes about as long as a pass over twenty hashes.
-        if self.hashed and 20 * len(names) > len(self):
-            present = set(map(gnu_hash, names)).intersection(self.hashes)
-            names = [name for name in names if gnu_hash(name) in present] if present else ()
+        hashed = self.hashed
+        # Hashing a name takes about as long as decoding ten.
+        if hashed and len(names) > 100 and 10 * len(names) > len(self):
+            own = {*hashed.table.names(hashed.exported()), *(s.name for s in self.listed)}
+            return own.intersection(names)
         return {name for name in names if self.named(name)}
 
     def containing(self, *parts: str, test: Callable[[str], object] | None = None) -> list[Symbol]:

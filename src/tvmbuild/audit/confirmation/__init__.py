@@ -32,6 +32,15 @@ def settled(
             progress(f"running {statement}")
             return watch(ready, statement, bind_now=bind_now)
 
+        def fails_anyway(finding: Finding, seen: Watched) -> bool:
+            """Return whether the failure may have nothing to do with the finding."""
+            assert finding.scenario
+            modules = dict.fromkeys(finding.scenario.modules)
+            if seen.has_timed_out or len(modules) == 1:
+                return seen.has_finished
+            controls = (watched(f"import {module}", False) for module in modules)
+            return any(not alone.succeeded and alone.ending == seen.ending for alone in controls)
+
         def settle(finding: Finding) -> Finding:
             if finding.severity == Severity.NOTE or not (statement := finding.reproduce):
                 return finding
@@ -41,6 +50,8 @@ def settled(
             if seen.succeeded and _has_loaded(finding, seen) and not _has_bound(finding, seen):
                 eager = run_it(True)
                 seen = eager if eager.succeeded else replace(seen, is_complete=False)
+            if not (seen.succeeded or seen.loader_error) and fails_anyway(finding, seen):
+                return _with(finding, None, f"One of its modules fails by itself: {seen.ending}")
             return _judged(finding, seen)
 
         return {subject: list(map(settle, own)) for subject, own in found.items()}

@@ -13,6 +13,7 @@ from tvmbuild.running import children
 
 TIME_LIMIT = 120.0
 
+_FINISHED = "tvmbuild: the statement has finished"
 _EVENT = re.compile(
     rb"\t(?:relocation processing: (?P<loaded>.+?)(?: \(lazy\))?$"
     rb"|file=(?P<unloaded>.+) \[\d+\];  destroying link map"
@@ -28,6 +29,8 @@ class Watched:
 
     succeeded: bool
     has_timed_out: bool
+    has_finished: bool
+    """The statement itself came to its end, so that any failure was at the exit."""
     ending: str
     """The signal, or the last line of the output."""
     loader_error: str
@@ -47,15 +50,16 @@ def watch(python: Python, statement: str, *, bind_now: bool) -> Watched:
             variables["LD_LIBRARY_PATH"] = search_path
         if bind_now:
             variables["LD_BIND_NOW"] = "1"
-        arguments = ["-B", *python.arguments(statement)]
+        arguments = ["-B", *python.arguments(f"{statement}\nprint({_FINISHED!r})")]
         done = children.run_python(python.program, arguments, TIME_LIMIT, variables=variables)
         # Each process has a log, named for its id. Those of its children are the smaller ones.
         log = max(Path(scratch).iterdir(), key=lambda path: path.stat().st_size, default=None)
         loaded, bindings, is_complete = _read(log, python) if log else (set(), {}, False)
-    lines = [line for line in done.tail if line.strip()]
+    lines = [line for line in done.tail if line.strip() and line != _FINISHED]
     return Watched(
         succeeded=done.status == 0 and not done.timed_out,
         has_timed_out=done.timed_out,
+        has_finished=_FINISHED in done.tail,
         ending=done.signal or (lines[-1][:200] if lines else f"exit status {done.status}"),
         loader_error="\n".join(filter(_LOADER_ERROR.search, () if done.signal else lines)),
         loaded=loaded,

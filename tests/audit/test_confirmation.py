@@ -1,0 +1,141 @@
+"""`--confirm` runs each finding's statement, and settles the finding by what really happens."""
+
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.audit.packages import install, package
+from tests.auditing import audit
+from tests.gate import run
+from tests.wheels import make_wheel
+from tvmbuild.audit import Severity
+from tvmbuild.audit.confirmation import watching
+from tvmbuild.errors import UsageError
+
+__all__ = ["run"]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it watches glibc's loader")
+
+NULL = "int *acme_slot(void) { return 0; }"
+OWN = "int *acme_slot(void) { static int x; return &x; }\nint ask(void) { return *acme_slot(); }"
+LOAD = """\
+import ctypes, os, pathlib
+pathlib.Path({mark!r}).write_text(os.environ["HOME"] + " " + os.getcwd())
+mode = int(pathlib.Path(__file__).with_name("mode").read_text())
+library = ctypes.CDLL(pathlib.Path(__file__).with_name("libloud.so"), mode)
+"""
+
+
+@pytest.fixture
+def pair(compiler, tmp_path):
+    """Return two wheels that collide if a file in the first says RTLD_GLOBAL, which is unknown."""
+
+    def wheels(mode, then="library.ask()"):
+        members = {
+            "loud/libloud.so": compiler.library("libloud.so", compiler.snippet(NULL)),
+            "loud/__init__.py": LOAD.format(mark=str(tmp_path / "ran")),
+            "loud/mode": str(mode),
+        }
+        library = compiler.library("libvictim.so", compiler.snippet(OWN))
+        source = f"import ctypes\nlibrary = ctypes.CDLL(__path__[0] + '/libvictim.so')\n{then}\n"
+        victim = package(tmp_path, "victim", library, source=source)
+        return [make_wheel(tmp_path, members, name="loud"), victim]
+
+    return wheels
+
+
+def only(result, rule="symbol-collision"):
+    assert result.failures == ()
+    (finding,) = (found for found in result.findings if found.rule == rule)
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("mode", "then", "severity", "confirmed"),
+    [
+        (258, "library.ask()", Severity.ERROR, True),
+        (258, "", Severity.WARNING, None),
+        (2, "library.ask()", Severity.NOTE, False),
+        (258, "import not_installed", Severity.WARNING, None),
+    ],
+    ids=["it crashes", "it binds and works", "it does not bind", "it fails otherwise"],
+)
+def test_a_warning_is_settled_by_its_run(pair, tmp_path, mode, then, severity, confirmed):
+    site = install(tmp_path / "env", *pair(mode, then))
+    before = only(audit(environment=site))
+    assert (before.severity, before.reproduce) == (Severity.WARNING, "import loud, victim")
+    assert not (tmp_path / "ran").exists()
+    after = only(audit(environment=site, confirm=True))
+
+    assert (after.severity, after.confirmed) == (severity, confirmed)
+    assert after.fingerprint == before.fingerprint
+    assert only(audit(environment=site)) == before
+
+
+def test_the_run_has_a_scratch_home_and_leaves_the_environment_as_it_was(pair, tmp_path):
+    site = install(tmp_path / "env", *pair(258))
+    files = set(site.rglob("*"))
+    audit(environment=site, confirm=True)
+    home, folder = (tmp_path / "ran").read_text().split()
+
+    assert home == folder
+    assert not tmp_path.joinpath(home).exists()
+    assert set(site.rglob("*")) == files
+
+
+def test_a_statement_that_hangs_settles_nothing(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "TIME_LIMIT", 1)
+    site = install(tmp_path / "env", *pair(258, "import time; time.sleep(60)"))
+    finding = only(audit(environment=site, confirm=True))
+
+    assert (finding.severity, finding.confirmed) == (Severity.WARNING, None)
+    assert "did not end in time" in finding.detail
+
+
+@pytest.mark.parametrize("form", ["--together", "-r"])
+def test_wheels_are_run_in_a_throwaway_install(pair, run, facts, tmp_path, form):
+    wheels = pair(258)
+    (tmp_path / "r.txt").write_text("--no-index\n" + "\n".join(map(str, wheels)))
+    arguments = [form, *(wheels if form == "--together" else ["r.txt"]), "--format=json"]
+    status, out, err = run(*arguments, "--confirm")
+    (finding,) = (f for f in json.loads(out)["findings"] if f["rule"] == "symbol-collision")
+
+    assert (status, finding["severity"], finding["confirmed"]) == (1, "error", True), err
+    assert "SIGSEGV" in finding["detail"]
+    assert list((facts.parent / "verify").iterdir()) == []
+
+
+def test_a_missing_library_is_confirmed_by_the_loaders_own_words(compiler, tmp_path):
+    user = compiler.library("libuser.so", "user.c", compiler.library("libgone.so", "supplier.c"))
+    site = install(tmp_path / "env", package(tmp_path, "needy", user))
+    finding = only(audit(environment=site, confirm=True), "missing-library")
+
+    assert (finding.severity, finding.confirmed) == (Severity.ERROR, True)
+    assert "libgone.so: cannot open shared object file" in finding.detail
+
+
+def test_another_machine_is_refused(pair, tmp_path):
+    wheels = pair(258)
+    install(tmp_path / "image/usr", *wheels)
+    (tmp_path / "image/etc").mkdir()
+    (tmp_path / "image/etc/os-release").touch()
+    foreign = make_wheel(tmp_path, {}, name="mac", tag="py3-none-macosx_11_0_arm64")
+    for options in (
+        {"environment": tmp_path / "image"},
+        {"targets": [*wheels, foreign], "together": True},
+        {"targets": wheels, "together": True, "platform": "aarch64"},
+        {"targets": wheels},
+    ):
+        with pytest.raises(UsageError, match="--confirm"):
+            audit(**options, confirm=True)
+
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("module", ["a; import os", "class", "a-b", "", "a..b"])
+def test_a_name_from_a_wheel_cannot_become_code(pair, tmp_path, module):
+    finding = only(audit(pair(258), together=True))
+    scenario = replace(finding.scenario, modules=("fine", module))
+
+    assert replace(finding, scenario=scenario).reproduce is None
