@@ -78,7 +78,7 @@ def test_a_run_path_into_a_dependency_is_no_excuse_once_that_is_known(library, j
     assert str(finding.fix).startswith("apt-get install libusb-9.0-0 ")
 
 
-@pytest.mark.parametrize(("handler", "severity"), [("raise", "error")])
+@pytest.mark.parametrize(("handler", "severity"), [("pass", "note"), ("raise", "error")])
 @pytest.mark.parametrize("rule", ["missing-library", "undefined-symbol"])
 def test_a_failure_that_the_package_catches(library, judged, tmp_path, rule, handler, severity):
     needs = [library("libabsent.so.2", SUPPLY)] if rule == "missing-library" else []
@@ -117,6 +117,68 @@ def test_a_few_modules_of_many_give_one_warning_until_a_package_imports_one(
     site, found = judged("missing-library", kit, app)
     assert severities(found) == ["error", "error"]
     assert "libpulse" in executed(site, "import app").stderr
+
+
+@pytest.mark.parametrize("has_one", [False, True])
+def test_one_build_of_a_module_is_enough(library, judged, tmp_path, monkeypatch, has_one):
+    source = """import ctypes, glob
+for path in glob.glob(__path__[0] + "/*.so"):
+    try:
+        ctypes.CDLL(path)
+        break
+    except OSError:
+        pass
+else:
+    raise ImportError("no build loads")
+"""
+    members = {"demo/__init__.py": ""}
+    for name in ("one", "two"):
+        needed = library(f"lib{name}.so.1", SUPPLY)
+        members[f"demo/net.{name}.abi3.so"] = library("net.so", "void PyInit_net() {}", needed)
+    if has_one:
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(needed.parent))
+    site, found = judged("missing-library", make_wheel(tmp_path, members))
+
+    assert executed(site, f"from demo import __path__\n{source}").returncode == (not has_one)
+    assert severities(found) == ["error"] * (not has_one) + ["note"]
+
+
+@pytest.mark.parametrize(("imported", "severity"), [("framework", "note"), ("json", "error")])
+def test_a_bridge_to_a_package_that_is_not_there(library, judged, tmp_path, imported, severity):
+    members = {
+        "demo/__init__.py": "",
+        "demo/bridge.py": f"import {imported}\n{LOAD}",
+        "demo/libuser.so": library("libuser.so", ASK, library("libcore.so", SUPPLY)),
+    }
+    site, found = judged("missing-library", make_wheel(tmp_path, members))
+
+    assert severities(found) == [severity]
+    assert ("libcore.so" in executed(site, "import demo.bridge").stderr) == (severity == "error")
+
+
+def test_an_extra_without_which_the_package_cannot_be_imported(library, judged, tmp_path):
+    needed = library("libengine.so", SUPPLY)
+    user = library("libuser.so", ASK, needed, "-rpath", "$ORIGIN/../engine")
+    demo = package(tmp_path, "demo", user, requires=["engine; extra == 'fast'"])
+    site, (finding,) = judged("missing-library", demo)
+    assert executed(site, finding.reproduce).returncode == 1
+    assert (finding.severity, str(finding.fix)) == ("error", "pip install engine")
+
+    site, found = judged("missing-library", demo, package(tmp_path, "engine", needed))
+    assert (executed(site, finding.reproduce).returncode, found) == (0, [])
+
+
+def test_a_supplier_that_is_released_in_step_is_pinned_to_its_bound(library, judged, tmp_path):
+    old = library("libcore.so", SUPPLY)
+    new = library("libcore.so", SUPPLY.replace("stage", "stage_v2"))
+    user = library("libuser.so", ASK, old, "-rpath", "$ORIGIN/../core")
+    demo = package(tmp_path, "demo", user, requires=["core>=1.0"])
+    site, (finding,) = judged("undefined-symbol", demo, package(tmp_path, "core", new, version="2"))
+    assert "undefined symbol" in executed(site, finding.reproduce).stderr
+    assert str(finding.fix).startswith("pip install core==1.0 ")
+
+    site, found = judged("undefined-symbol", demo, package(tmp_path, "core", old))
+    assert (executed(site, finding.reproduce).returncode, found) == (0, [])
 
 
 def test_a_plugin_finds_the_library_that_opens_it(compiler, library, judged, tmp_path):

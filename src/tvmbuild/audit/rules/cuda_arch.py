@@ -18,6 +18,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     if not (name := subject.run.target and subject.run.target.gpu):
         return
     gpu = int(name.removeprefix("sm_"))
+    yield from _not_read(subject, name)
     fatbins: dict[str, _Fatbins] = defaultdict(list)
     natives: dict[str, Native] = {}
     for native in subject.distribution.natives:
@@ -86,6 +87,23 @@ def check(subject: Subject) -> Iterator[Finding]:
             "seen both to run and to fail with 'no kernel image is available'.",
             fix=fix,
             evidence=doubtful if doubtful[1:] else (),
+        )
+
+
+def _not_read(subject: Subject, gpu: str) -> Iterator[Finding]:
+    """Yield a warning for GPU code that lies in files of its own, outside any ELF file."""
+    members = [name for name in subject.distribution.members if name.endswith((".ptx", ".fatbin"))]
+    if members:
+        more = f" and {len(members) - 1:,} more were" if members[1:] else " was"
+        yield subject.finding(
+            "cuda-arch",
+            Severity.WARNING,
+            members[0],
+            f"{members[0]}{more} not read, so it is unknown whether {gpu} can run that code",
+            key=("unread", gpu),
+            detail="Only the GPU code in ELF files is judged.",
+            fix=advice("check the `.target` of PTX, and list a fatbin with cuobjdump"),
+            evidence=members if members[1:] else (),
         )
 
 

@@ -250,11 +250,12 @@ def _scenario(subject: Subject, row: Compatibility, reason: Reason) -> Scenario 
     library = next((node for node in package.libraries if node.member == member), None)
     entry = entry_points.find(subject.run.graph, library) if library else None
     module = entry.module if entry else entry_points.main_module(package)
-    uses = (hit.advisory.use for hit in row.consumer.hits if hit.name == reason.kind)
-    holds_tvm = any(
-        f"/{name}".endswith("/tvm/ir/__init__.py") for name in package.distribution.members
-    )
-    return Scenario((module,), use=next(uses, "") if holds_tvm else "")
+    use = next((hit.advisory.use for hit in row.consumer.hits if hit.name == reason.kind), "")
+    # A package that vendors TVM puts it on the import path.
+    members = package.distribution.members
+    if use and any(f"/{name}".endswith("/tvm/ir/__init__.py") for name in members):
+        return Scenario((module, "tvm"), use=use)
+    return Scenario((module,))
 
 
 def _mixed_headers(subject: Subject) -> Iterator[Finding]:

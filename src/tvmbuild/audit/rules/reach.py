@@ -1,10 +1,13 @@
 """How grave it is that a library cannot be loaded, going by the statements that reach it."""
 
+import sys
 from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from tvmbuild.audit.findings import Scenario, Severity
 from tvmbuild.audit.subjects import Subject
-from tvmbuild.linking import entry_points
+from tvmbuild.linking import entry_points, suppliers
 from tvmbuild.linking.packages import Node
 
 
@@ -40,9 +43,27 @@ def graded(subject: Subject, library: Node, severity: Severity) -> Grade:
         return Grade(severity)
     if entry.is_caught:
         return Grade(Severity.NOTE, "The code that loads it catches the failure, and goes on.")
+    if absent := _absent_import(subject, entry):
+        return Grade(Severity.NOTE, f"It is only for use with {absent}, which is not installed.")
     call = f"{entry.module}.{entry.function}()" if entry.function else ""
     scenario = Scenario((entry.module,), (library.native.installed_path,), call=call)
     if entry.unknown:
         remark = f"Whether it is loaded is unknown: {entry.unknown}."
         return Grade(Severity.WARNING, remark, scenario)
     return Grade(severity, "", scenario)
+
+
+def _absent_import(subject: Subject, entry: entry_points.EntryPoint) -> str | None:
+    """Return a package that a submodule imports before the load, and that nobody has asked for.
+
+    Such a submodule is a bridge, as `open3d.ml.torch` is, and its import never gets to the load.
+    """
+    load = entry.call.load
+    if not (load and subject.is_in_place and "." in entry.module):
+        return None
+    required, _ = suppliers.dependencies(subject.run.graph, entry.call.library)
+    for module in load.after:
+        is_expected = module in sys.stdlib_module_names or canonicalize_name(module) in required
+        if not (is_expected or subject.run.graph.installers([module])):
+            return module
+    return None

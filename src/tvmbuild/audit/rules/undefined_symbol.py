@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from tvmbuild.abi.tvm_ffi.verdicts import Verdict, judge
+from tvmbuild.audit import fixes
 from tvmbuild.audit.findings import Finding, Key, Severity, counted
 from tvmbuild.audit.fixes import Fix, advice, for_author
 from tvmbuild.audit.rules import reach
@@ -124,7 +127,7 @@ def _cause(subject: Subject, user: Node, missing: Unresolved) -> _Cause | None:
             fix |= pip_advice.upgrade(package)
         return _Cause(Severity.ERROR, ("nobody",), "nothing in the set supplies", _FAILS, fix)
     detail = f"{_FAILS} It was built for another release of {supplier.project}{_instead(missing)}."
-    fix = pip_advice.matching_releases(package, supplier)
+    fix = _release_in_step(package, supplier) | pip_advice.matching_releases(package, supplier)
     return _Cause(
         Severity.ERROR, ("lacking", str(supplier)), f"{supplier} lacks", detail, fix, supplier
     )
@@ -137,6 +140,21 @@ def _is_a_mismatch(subject: Subject, name: str, supplier: Package | None) -> boo
     return bool(
         row and runtime and is_of_ffi and judge(row.consumer, runtime).verdict == Verdict.BROKEN
     )
+
+
+def _release_in_step(user: Package, supplier: Package) -> Fix:
+    """Return the pin on a supplier whose releases are numbered as its user's are, if it is newer.
+
+    PyQt6 6.6.0 requires `PyQt6-Qt6>=6.6.0`, and was built for that very release.
+    """
+    ours, theirs = user.distribution.metadata, supplier.distribution.metadata
+    if ours is None or theirs is None:
+        return Fix()
+    bounds = (bound for line in ours.requires_on(theirs.name) for bound in line.specifier)
+    for oldest in (Version(bound.version) for bound in bounds if bound.operator == ">="):
+        if oldest.release[:2] == ours.version.release[:2] and oldest < theirs.version:
+            return fixes.run(("pip", "install", f"{theirs.name}=={oldest}"))
+    return Fix()
 
 
 def _on_oldest_system(subject: Subject, user: Node, library: str, version: str) -> _Cause | None:
