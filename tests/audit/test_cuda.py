@@ -196,3 +196,10 @@ def test_a_ptxas_that_is_newer_than_the_driver(ptxas):
     (finding,) = of_rule(audit([ptxas], target=target), "cuda-compiler")
 
     assert finding.message.endswith("the target's driver is for CUDA 12.6")
+
+
+def test_gpu_code_in_a_file_of_its_own_is_said_to_be_unread(tmp_path):
+    wheel = make_wheel(tmp_path, {"demo/kernel.ptx": ".version 8.0\n.target sm_90a\n"})
+    (finding,) = of_rule(audit([wheel], target=SM_110), "cuda-arch")
+
+    assert (finding.severity, finding.member) == ("warning", "demo/kernel.ptx")

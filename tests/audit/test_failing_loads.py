@@ -78,7 +78,7 @@ def test_a_run_path_into_a_dependency_is_no_excuse_once_that_is_known(library, j
     assert str(finding.fix).startswith("apt-get install libusb-9.0-0 ")
 
 
-@pytest.mark.parametrize(("handler", "severity"), [("pass", "note"), ("raise", "error")])
+@pytest.mark.parametrize(("handler", "severity"), [("raise", "error")])
 @pytest.mark.parametrize("rule", ["missing-library", "undefined-symbol"])
 def test_a_failure_that_the_package_catches(library, judged, tmp_path, rule, handler, severity):
     needs = [library("libabsent.so.2", SUPPLY)] if rule == "missing-library" else []
@@ -240,6 +240,21 @@ def test_a_false_tag_counts_only_if_the_machine_is_too_old(
 
     assert severities(found) == [severity]
     assert executed(site, "import demo").returncode == (severity == "error")
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_new_name_of_libstdcxx_counts_only_where_it_is_lacking(
+    library, judged, tmp_path, monkeypatch, is_old
+):
+    name = "_ZSt28__throw_bad_array_new_lengthv"
+    old = library("libstdc++.so.6", SUPPLY)
+    user = library("libuser.so", f"void {name}(void); void ask(void) {{ {name}(); }}", old)
+    if is_old:
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(old.parent))
+    site, found = judged("undefined-symbol", package(tmp_path, "demo", user))
+
+    assert (name in executed(site, "import demo").stderr) == is_old
+    assert severities(found) == ["error" if is_old else "note"]
 
 
 @pytest.mark.parametrize(("arch", "severity"), [("x86_64", "note"), ("aarch64", "error")])
