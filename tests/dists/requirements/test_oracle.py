@@ -15,7 +15,8 @@ from tests.dists.requirements.projects import Generated
 from tvmbuild.audit import Request, audit
 from tvmbuild.errors import TvmbuildError
 
-PROJECTS, QUICK = 500, 4
+PROJECTS, QUICK = 500, {0, 1, 2, 28, 410}
+"""Seed 28 has one release in two indexes, and 410 extras in a project with a dynamic version."""
 OWN = {"app", "member"}
 
 
@@ -77,7 +78,7 @@ def tally():
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.real] * (n >= QUICK)) for n in range(PROJECTS)]
+    "seed", [pytest.param(n, marks=[pytest.mark.real] * (n not in QUICK)) for n in range(PROJECTS)]
 )
 def test_the_audit_reads_what_is_installed(seed, start_index, tmp_path, monkeypatch, tally):
     generated = Generated(seed, tmp_path, [start_index("main"), start_index("extra")])

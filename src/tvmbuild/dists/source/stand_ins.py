@@ -1,6 +1,7 @@
 """What uv is shown in place of the metadata that it could get only from a build."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -66,7 +67,9 @@ class Overlay:
             only_groups = "project" not in original and not stated.is_complete
             only_groups &= "workspace" in uv or "dependency-groups" in original
             if not (stated.is_static or only_groups):
-                edited["project"] = table(original, "project") | _static_project(stated)
+                # What the project states stays as it is spelled, which can sway uv's choices.
+                edited["project"] = _static_project(stated) | table(original, "project")
+                edited["project"]["dynamic"] = []
             if pins.get(folder):
                 constraints = [*uv.get("constraint-dependencies", ()), *pins[folder]]
                 uv = uv | {"constraint-dependencies": constraints}
@@ -124,11 +127,11 @@ def _static_project(stated: metadata.SourceMetadata) -> dict[str, Any]:
     for line in stated.requires:
         extra = next((name for name in stated.extras if f'extra == "{name}"' in line), "")
         # The list that holds the line now says which extra it is for.
-        lists[extra].append(line.replace(f'extra == "{extra}"', 'os_name != ""'))
+        line = re.sub(f'(;| and) extra == "{re.escape(extra)}"$', "", line)
+        lists[extra].append(line.replace(f'extra == "{extra}"', 'python_version >= "3"'))
     return {
         "name": stated.name,
         "version": stated.version,
-        "dynamic": [],
         "dependencies": lists.pop(""),
         "optional-dependencies": lists,
     }
