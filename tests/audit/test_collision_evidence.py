@@ -211,3 +211,66 @@ def test_a_duplicate_is_headed_by_the_library_that_does_the_harm(library, tmp_pa
     assert finding.severity == "error"
     assert finding.message.endswith("named libcore.so.1")
     assert "Also duplicated: libz.so.1." in finding.detail
+
+
+OLD_SET_UP = """
+void set_up(void **device) __asm__("_ZNSt13random_device7_M_initERK%s");
+void set_up(void **device) { device[0] = 0; device[1] = (void *)8; }"""
+STRINGS = {0: "Ss", 1: "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "exported", "used", "expected"),
+    [(GLOBAL, 1, 1, ["error"]), ("0", 1, 0, ["error"]), ("0", 1, 1, [])],
+)
+def test_an_old_copy_of_a_part_of_the_cxx_runtime(
+    library, tmp_path, mode, exported, used, expected
+):
+    """An older libstdc++ leaves other things in a std::random_device, as `set_up` does here."""
+    text = OLD_SET_UP % STRINGS[exported]
+    old = library("libone.so", text, "-Wl,--no-as-needed", "-l:libstdc++.so.6")
+    draw = '#include <random>\nextern "C" int ask_two() { return std::random_device()() * 0; }'
+    user = library("libtwo.so", draw, f"-D_GLIBCXX_USE_CXX11_ABI={used}", suffix=".cc")
+    wheels = package(tmp_path, "one", old, mode=mode), package(tmp_path, "two", user)
+    site = install(tmp_path / "env", *wheels)
+
+    assert (imported(site, "one", "two").returncode < 0) == bool(expected)
+    assert imported(site, "two", "one").stdout == "0\n"
+    assert severities(wheels) == expected
+
+
+REGISTERS_A_TYPE = """#include <cstdlib>\n#include <typeinfo>
+struct Params {};
+struct Record {
+  const std::type_info *type;
+  bool first : 1, second : 1, third : 1, %s is_local : 1;
+  __attribute__((noinline)) Record() : type(), first(), second(), third(), is_local() {}
+};
+__attribute__((noinline)) void initialize(const Record &record) {
+  if (record.is_local) return;
+  if (getenv(record.type->name())) { setenv(KEY, "type is already registered!", 1); abort(); }
+  setenv(record.type->name(), KEY, 1);
+}
+extern "C" __attribute__((visibility("default"))) void PyInit_NAME() {
+  Record record; record.type = &typeid(Params); %s initialize(record);
+}"""
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+@pytest.mark.parametrize(("version", "more_flags"), [(4, "default_holder : 1,"), (11, "")])
+def test_a_type_that_two_extensions_register(library, tmp_path, version, more_flags, is_local):
+    """The extensions hold the core of pybind11 2 or 3. The corpus has published ones."""
+
+    def built(name, option):
+        text = (REGISTERS_A_TYPE % (more_flags, option)).replace("NAME", f"lib{name}")
+        flags = "-O1", "-fvisibility=hidden", f'-DKEY="__pybind11_internals_v{version}__"'
+        source = OPENS.format(file=f"lib{name}.so", mode=0) + f"library.PyInit_lib{name}()\n"
+        return package(
+            tmp_path, name, library(f"lib{name}.so", text, *flags, suffix=".cc"), source=source
+        )
+
+    wheels = built("one", ""), built("two", "record.is_local = true;" * is_local)
+    done = executed(install(tmp_path / "env", *wheels), "import one, two")
+
+    assert (done.returncode == 0) == is_local
+    assert severities(wheels, "duplicate-registration") == ([] if is_local else ["error"])

@@ -23,7 +23,8 @@ class Name(NamedTuple):
     kind: Kind
     text: str
     may_override: tuple[bool | None, bool | None] = (False, False)
-    """Whether each library's registration may replace an earlier one. None where unknown."""
+    """Whether each library's registration may stand beside or replace an earlier one. None where
+    unknown."""
 
 
 class Overlap(NamedTuple):
@@ -138,19 +139,25 @@ def _with_pybind11(code: MachineCode, pairs: Sequence[tuple[Node, Node]]) -> Ite
         return kept("type names", [node], (), set[str], read)
 
     @cache
-    def registered(node: Node) -> set[str]:
-        def trace() -> set[str]:
-            found = pybind11_types.registered(code.call_graph(node)) if is_readable(node) else None
-            # Code that cannot be followed may register any type that it mentions.
-            return mentioned(node) if found is None else found
+    def registered(node: Node, among: frozenset[str]) -> dict[str, bool | None]:
+        """Return whether each of the types that the extension registers is module-local."""
 
-        return kept("pybind11 types", [node], (), set[str], trace)
+        def trace() -> dict[str, bool | None]:
+            internals, found = node.native.found(pybind11_types.Internals), None
+            if internals and is_readable(node):
+                found = pybind11_types.registered(code.call_graph(node), internals, among)
+            # Code that cannot be followed may register any type that it mentions.
+            return dict.fromkeys(among) if found is None else found
+
+        return kept("pybind11 types", [node], sorted(among), dict[str, bool | None], trace)
 
     for pair in pairs:
-        common = mentioned(pair[0]) & mentioned(pair[1])
+        common = frozenset(mentioned(pair[0]) & mentioned(pair[1]))
+        is_local = {}
         for node in sorted(pair, key=code_size):
-            common = common and common & registered(node)
+            is_local[node] = registered(node, common) if common else {}
+            common = frozenset(name for name, local in is_local[node].items() if not local)
         code.release()
-        yield Overlap(
-            *pair, [Name("pybind11 type", f"_ZTI{name}", (None, None)) for name in sorted(common)]
-        )
+        ours, theirs = (is_local[node] for node in pair)
+        names = [Name("pybind11 type", f"_ZTI{n}", (ours[n], theirs[n])) for n in sorted(common)]
+        yield Overlap(*pair, names)

@@ -11,6 +11,7 @@ from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.loader import Binding, Definition, Names, Process
 from tvmbuild.linking.orders import Order, Processes, loaded_by
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.split_runtime import RuntimeSplits
 from tvmbuild.linking.split_wheels import are_one_release
 
 
@@ -57,10 +58,11 @@ class BindingFinder:
         self,
         processes: Processes,
         contested: ContestedNames,
+        splits: RuntimeSplits,
         hidden: Names | None = None,
         protected: Names | None = None,
     ) -> None:
-        self._processes, self._contested = processes, contested
+        self._processes, self._contested, self._splits = processes, contested, splits
         self._hidden, self._protected = hidden, protected
         self._by_situation: dict[Hashable, Sequence[Bindings]] = {}
         self._is_one_release = cache(are_one_release)
@@ -97,6 +99,10 @@ class BindingFinder:
                 linked = winner in needs(user) or user in needs(winner)
                 cause = process.global_scope.get(winner)
                 yield CrossPackageBindings(order, bindings, linked, cause, is_sure)
+            split = self._splits.binding_of(process, user)
+            if split and split.bound.library.package is not user.package:
+                cause = process.global_scope.get(split.bound.library)
+                yield CrossPackageBindings(order, Bindings([split]), False, cause, is_sure)
 
     def _of_library(
         self, process: Process, user: Node, with_unique: set[Node]

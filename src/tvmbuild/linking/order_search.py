@@ -20,6 +20,7 @@ from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.loader import Names
 from tvmbuild.linking.orders import Order, Processes, last_first, loaded_by
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.split_runtime import RuntimeSplits, is_split
 
 
 class OrderSearch:
@@ -29,7 +30,8 @@ class OrderSearch:
         self.graph, self._contested = graph, graph.contested_names
         self.processes = Processes(graph)
         self.substitutions = substitutions.find(self.processes)
-        self._finder = BindingFinder(self.processes, self._contested)
+        self._splits = RuntimeSplits(graph)
+        self._finder = BindingFinder(self.processes, self._contested, self._splits)
 
     def candidates(self) -> list[Order]:
         """Return the orders in which a reference may get another package's definition."""
@@ -52,6 +54,7 @@ class OrderSearch:
             thirds = (p for p in packages if exposures[p,] & referred[second])
             found |= dict.fromkeys((first, p, second) for p in thirds if p not in (first, second))
         found |= dict.fromkeys(self._through_unique_copies(referred))
+        found |= dict.fromkeys(self._splits.orders())
         return sorted(found, key=len)
 
     def _referred_to(self, hashes: set[int]) -> dict[Package, set[int]]:
@@ -94,7 +97,7 @@ class OrderSearch:
 
     def sealed(self, hidden: Names, protected: Names) -> BindingFinder:
         """Return what plays orders on the same model, as if some libraries had been sealed."""
-        return BindingFinder(self.processes, self._contested, hidden, protected)
+        return BindingFinder(self.processes, self._contested, self._splits, hidden, protected)
 
     def _exposed(self, order: Order) -> set[int]:
         """Return the hashes of the names that these imports put in the way of later lookups."""
@@ -121,7 +124,8 @@ class Interpositions(OrderSearch):
         others = {last_first(order): None for order, found in self.by_order.items() if found}
         self.by_order |= {o: self.play(o) for o in others if o not in self.by_order}
         everything = chain.from_iterable(self.by_order.values())
-        groups = dict.fromkeys((found.bindings, found.linked) for found in everything)
+        to_read = (found for found in everything if not is_split(found.bindings[0]))
+        groups = dict.fromkeys((found.bindings, found.linked) for found in to_read)
         self.evidence = interposition.compare(groups)
 
 

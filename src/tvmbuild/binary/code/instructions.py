@@ -24,6 +24,7 @@ class Kind(Enum):
 
     SET = auto()  # register = place
     MASK = auto()  # register = base & offset
+    SET_BITS = auto()  # register = base | offset
     INDEX = auto()  # register = base + the register numbered `offset`
     LOAD = auto()  # register = the `width` bytes at place
     STORE = auto()  # the `width` bytes at place = register

@@ -210,6 +210,8 @@ class Tracer:
             registers[register] = _indexed(base, registers.get(offset))
         elif kind is Kind.MASK:
             registers[register] = _masked(base, offset)
+        elif kind is Kind.SET_BITS:
+            registers[register] = None
         elif base and base.base is STACK:
             if base.is_exact:
                 self._store_on_stack(state.stack, base.offset + offset, registers.get(register))
@@ -279,7 +281,7 @@ def _cases(layout: Layout, jump: int, target: Value | None) -> list[int]:
     ]
 
 
-_ON_DATA = (Kind.SET, Kind.LOAD, Kind.STORE, Kind.INDEX, Kind.MASK)
+_ON_DATA = (Kind.SET, Kind.LOAD, Kind.STORE, Kind.INDEX, Kind.MASK, Kind.SET_BITS)
 
 
 def _indexed(first: Value | None, second: Value | None) -> Value | None:

@@ -14,7 +14,7 @@ from tvmbuild.binary.code.instructions import (
 )
 
 _RAX, _RDX, _RSP, _RBP, _RDI = 0, 2, 4, 5, 7
-_ADD, _AND, _SUB, _XOR, _CMP = 0, 4, 5, 6, 7
+_ADD, _OR, _AND, _SUB, _XOR, _CMP = 0, 1, 4, 5, 6, 7
 _LEGACY_PREFIXES = b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3"
 
 _MOVES_IN = {0x8A, 0x8B, 0x63, 0x0FB6, 0x0FB7, 0x0FBE, 0x0FBF}
@@ -186,8 +186,9 @@ class Instruction:
 def _with_constant(operation: int, register: int, constant: int) -> list[Operation]:
     if operation in (_ADD, _SUB):
         return [Operation(Kind.SET, register, register, -constant if operation else constant)]
-    if operation == _AND:
-        return [Operation(Kind.MASK, register, register, constant)]
+    if operation in (_AND, _OR):
+        kind = Kind.MASK if operation == _AND else Kind.SET_BITS
+        return [Operation(kind, register, register, constant)]
     return [] if operation == _CMP else [forget(register)]
 
 

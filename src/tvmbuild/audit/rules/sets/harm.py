@@ -16,7 +16,12 @@ from tvmbuild.linking.loader import Binding
 from tvmbuild.linking.lookalikes import may_forward
 from tvmbuild.linking.packages import Node
 from tvmbuild.linking.replacements import is_replaced, lacking
+from tvmbuild.linking.split_runtime import is_split
 
+_SPLIT_RUNTIME = (
+    "It exports a part of an old libstdc++, which then sets up each std::random_device that the "
+    "machine's libstdc++ draws from. The two keep different things in it, so a draw crashes."
+)
 _SHARING = {
     Sharing.SET_UP_TWICE: (
         Severity.ERROR,
@@ -65,6 +70,8 @@ def gravest(run: Run, bindings: Sequence[Binding], *, linked: bool) -> Harm | No
 
     With `linked`, the first needs the second, so sharing its definitions is what it was built for.
     """
+    if is_split(bindings[0]):
+        return Harm(Severity.ERROR, "other", _SPLIT_RUNTIME, bindings)
     families = defaultdict(list)
     # What libtvm_ffi's own copies do to its users is for ffi-mismatch to say.
     from_ffi = is_ffi_distribution(bindings[0].bound.library.package.distribution)
@@ -152,6 +159,14 @@ def _shared_state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | Non
     state = evidence.states.get((bindings[0].user, bindings[0].bound.library)) if bindings else None
     if state and (through := [b for b in bindings if b.meant.symbol.name in state.symbols]):
         severity, why = _SHARING[state.how]
+        is_client = all(binding.meant.library is not binding.user for binding in through)
+        if is_client and state.how is Sharing.SET_UP_TWICE:
+            # A registry is there for its clients to add to.
+            severity = Severity.WARNING
+            why = (
+                "Its initialisers register in the other package's copy of that library. It is "
+                "unknown whether their entries clash with those that are there."
+            )
         return Harm(severity, "other", why, through)
     return None
 

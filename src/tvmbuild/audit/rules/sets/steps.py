@@ -23,6 +23,8 @@ class LoadStep(NamedTuple):
     """The module that users import for it. None if nothing that they write loads it."""
     unknown: str = ""
     """A clause that says why the load, or its mode, is not established. Empty if both are."""
+    call: str = ""
+    """The dotted name of a function that makes the load, if the import alone does not."""
     effort: tuple[bool, int, int] = (False, 0, 0)
     """Whether it takes a call, how deep the module lies, and how many libraries come in with it."""
 
@@ -82,16 +84,17 @@ def one_warning_per_unknown(
     findings: Iterable[tuple[Subject, Finding, Iterable[LoadStep]]],
 ) -> Iterator[tuple[Subject, Finding]]:
     """Yield the findings, with a note for each later warning that hangs on the same load."""
-    seen: set[str] = set()
     for subject, finding, loads in findings:
-        unknowns = {step.unknown for step in loads if step.unknown}
-        if finding.severity == Severity.WARNING and unknowns & seen:
+        # A rule may be called again, so what is kept is which finding came first, in any rule.
+        own = finding.rule, finding.key
+        is_warning = finding.severity == Severity.WARNING
+        warned: dict[str, object] = subject.run.memo(one_warning_per_unknown, dict)
+        unknowns = [step.unknown for step in loads if step.unknown and is_warning]
+        if all(warned.setdefault(unknown, own) == own for unknown in unknowns):
+            yield subject, finding
+        else:
             detail = f"{finding.detail} Another finding warns of that load."
             yield subject, replace(finding, severity=Severity.NOTE, detail=detail)
-            continue
-        if finding.severity == Severity.WARNING:
-            seen |= unknowns
-        yield subject, finding
 
 
 def modules_of(loads: Sequence[LoadStep], order: Sequence[Package] = ()) -> tuple[str, ...]:
@@ -114,7 +117,7 @@ def scenario_of(
         return None
     paths = tuple(dict.fromkeys(step.library.native.installed_path for step in loads))
     ends = binding and (binding[0].native.installed_path, binding[1].native.installed_path)
-    return Scenario(modules_of(loads, order), paths, ends)
+    return Scenario(modules_of(loads, order), paths, ends, call=loads[-1].call)
 
 
 def _graph(run: Run) -> LinkGraph:
@@ -133,4 +136,5 @@ def _step(graph: LinkGraph, library: Node, call: DlopenCall, doubt: str = "") ->
     if entry is None:
         return LoadStep(library, package, None)
     effort = entry.is_later, entry.module.count("."), len(graph.closure(call.library))
-    return LoadStep(library, package, entry.module, doubt or entry.unknown, effort)
+    function = entry.function and f"{entry.module}.{entry.function}"
+    return LoadStep(library, package, entry.module, doubt or entry.unknown, function, effort)

@@ -19,6 +19,7 @@ from tvmbuild.linking.families import registries
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.orders import Order, last_first
 from tvmbuild.linking.packages import Package
+from tvmbuild.linking.split_runtime import is_split
 
 
 class _Cause(NamedTuple):
@@ -206,6 +207,8 @@ def _finding(run: Run, cause: _Cause, repair: Fix) -> tuple[Subject, Finding]:
     involved = dict.fromkeys((first, then, *stray.order))
     subject, is_own = run.subjects[blamed.package], meant is user
     ends = scopes.import_name(winner), scopes.import_name(user)
+    # Where the runtime is split, it may be the machine's libstdc++ that makes the binding.
+    watched = None if is_split(harm.bindings[0]) else (user, winner)
     return subject, subject.finding(
         "symbol-collision",
         severity,
@@ -220,5 +223,5 @@ def _finding(run: Run, cause: _Cause, repair: Fix) -> tuple[Subject, Finding]:
         repairable=bool(repair) and fix.alternatives[0] in repair.alternatives,
         related=[package for package in involved if package is not blamed.package],
         culprit=culprit,
-        scenario=steps.scenario_of(loads, stray.order, (user, winner)),
+        scenario=steps.scenario_of(loads, stray.order, watched),
     )
