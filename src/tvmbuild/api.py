@@ -127,8 +127,8 @@ def compat(targets: _Paths, *, platform: str | None = None) -> Compatibility:
     """As `tvmbuild compat`, without `--run`. Targets that do not use tvm-ffi are left out."""
     with _one_kind_of_error():
         found = _survey.survey(_listed(targets), platform)
-    for failure in found.failures:
-        raise InputError(failure.message, failure.remedy)
+    if found.failures:
+        raise InputError(found.failures[0].message, found.failures[0].remedy)
     return Compatibility(recommended=found.pin, wheels=tuple(map(_wheel, found.assessed)))
 
 

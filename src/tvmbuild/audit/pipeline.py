@@ -54,7 +54,8 @@ def _baseline(request: Request, failures: Failures, progress: Progress) -> basel
     result = result_of(replace(earlier, with_snapshot=True, with_model=True), progress)
     failures += result.failures
     assert result.snapshot
-    for subject in result.model.subjects.values() if result.model else ():
-        with failures.of(subject.distribution.path):
-            subject.distribution.require_readable()
+    if result.model:
+        for subject in result.model.subjects.values():
+            with failures.of(subject.distribution.path):
+                subject.distribution.require_readable()
     return baselines.Reference(saved, result.snapshot.artifacts)

@@ -20,11 +20,11 @@ def for_set(run: Run, findings: Iterable[Finding]) -> Fix | None:
     errors = [finding for finding in findings if finding.severity == Severity.ERROR]
     if not (run.interpositions and errors):
         return None
-    uninstalls = (c for one in errors for c in _commands(one) if c[:2] == fixes.UNINSTALL)
+    uninstalls = (c for error in errors for c in _commands(error) if c[:2] == fixes.UNINSTALL)
     gone = {name for command in uninstalls for name in command[2:]}
     # What is uninstalled for one error takes its other errors with it.
     artifacts = {p.distribution.artifact for p in run.graph.packages if p.project in gone}
-    left = [one for one in errors if artifacts.isdisjoint((one.artifact, *one.related))]
+    left = [error for error in errors if artifacts.isdisjoint((error.artifact, *error.related))]
     if stuck := [finding for finding in left if not _commands(finding)]:
         is_order = all(finding.rule == "symbol-collision" for finding in left)
         if is_order and (modules := symbol_collision.safe_order(run)):
@@ -34,8 +34,8 @@ def for_set(run: Run, findings: Iterable[Finding]) -> Fix | None:
             )
         first = stuck[0]
         return fixes.advice(f"no command does; see the fix of {first.rule} in {first.artifact}")
-    restoring = [c for one in errors for c in _commands(one) if "--force-reinstall" in c]
-    commands = [*restoring, *(command for one in left for command in _commands(one))]
+    restoring = [c for error in errors for c in _commands(error) if "--force-reinstall" in c]
+    commands = [*restoring, *(command for error in left for command in _commands(error))]
     if (requirements := _requirements(run, commands, gone)) is None:
         return fixes.advice("no command does, since no tvm-ffi release suits all its packages")
     return fixes.run(

@@ -128,7 +128,7 @@ def run(args: argparse.Namespace) -> int:
     chosen = _policy_options.chosen(args)
     # A baseline that is being saved again does not excuse what goes into it.
     saved = args.save_baseline and args.save_baseline.resolve()
-    baseline = args.baseline or [one for one in chosen.baselines if Path(one).resolve() != saved]
+    baseline = args.baseline or [name for name in chosen.baselines if Path(name).resolve() != saved]
     outputs = [*(path for _, path in args.output), args.save_baseline, args.constraints]
     check_outputs = partial(_files.check, [*filter(None, outputs)])
     check_outputs([*args.targets, *args.dependencies, *baseline, chosen.path or ""])
@@ -179,8 +179,9 @@ def run(args: argparse.Namespace) -> int:
     for name, path in args.output:
         with _files.writing(path) as stream:
             # The other formats hold the failures; a terminal has had them on stderr.
-            for failure in result.failures if name == "text" else ():
-                text.write_failure(failure, stream)
+            if name == "text":
+                for failure in result.failures:
+                    text.write_failure(failure, stream)
             write(name, stream)
     if args.save_baseline:
         _save(result, args.save_baseline)

@@ -150,7 +150,8 @@ class Distribution:
 
     def require_readable(self) -> None:
         """Raise InputError if any member could not be read."""
-        for member, reason in self.unreadable.items():
+        if self.unreadable:
+            member, reason = next(iter(self.unreadable.items()))
             raise InputError(f"cannot read {member} in {self.path}: {reason}")
 
     def loadable(self) -> Iterator[Native]:

@@ -39,8 +39,8 @@ def mismatch(
             "what is not there, so the process crashes when the first such object is dropped."
         )
         return Mismatch(True, why, clashes.keys())
-    for one, other in product(ours.releases, theirs.releases):
-        for change in differences.layouts(one, other, platform):
+    for our_release, their_release in product(ours.releases, theirs.releases):
+        for change in differences.layouts(our_release, their_release, platform):
             if touching := {name for name in names if symbols.mentions(name, change.name)}:
                 why = f"{sides}: {change.describe(*owners)}, and this inline code handles one."
                 return Mismatch(False, why, touching)

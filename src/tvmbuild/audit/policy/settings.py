@@ -164,7 +164,9 @@ def _read(path: Path, *, named: bool = False) -> Policy | None:
 def _tool_table(data: dict[str, Any], path: Path) -> dict[str, Any] | None:
     # Under a near name, a policy would be passed over without a word.
     for group, tools in data.items():
-        for name in tools if isinstance(tools, dict) else ():
+        if not isinstance(tools, dict):
+            continue
+        for name in tools:
             is_ours = re.sub("[-_]", "", name.lower()) == "tvmbuild"
             is_near = group.lower() in ("tool", "tools") and (group, name) != ("tool", "tvmbuild")
             if is_ours and is_near:

@@ -109,7 +109,9 @@ def tree(name: str, root: Path) -> dict[str, Path]:
 def _redirections(hook: Path) -> Iterator[tuple[str, Path]]:
     """Yield the modules and paths in a setuptools, scikit-build-core or hatchling import hook."""
     module = parsing.parse(read_file(hook))
-    for node in ast.walk(module) if module else ():
+    if module is None:
+        return
+    for node in ast.walk(module):
         pairs: list[tuple[ast.expr | None, ast.expr]] = []
         if isinstance(node, ast.Dict):
             pairs += zip(node.keys, node.values, strict=True)

@@ -167,7 +167,9 @@ def _listed(info: Path, is_source_tree: bool) -> InstalledPackage:
     # Debian and `setup.py develop` keep no RECORD.
     files: dict[str, Path] = {}
     for top in _lines(info / "top_level.txt") or [metadata.name.replace("-", "_")]:
-        for path in (site / top, *site.glob(f"{top}.*")) if top.isidentifier() else ():
+        if not top.isidentifier():
+            continue
+        for path in (site / top, *site.glob(f"{top}.*")):
             if path.exists() and not path.name.endswith(_INFO):
                 files |= editables.tree(path.name, path)
     if is_source_tree:

@@ -29,7 +29,8 @@ class Overlay:
             if not view.exists():
                 view.mkdir()
                 # A folder above the project may be closed to listing.
-                for child in real.iterdir() if os.access(real, os.R_OK) else ():
+                children = list(real.iterdir()) if os.access(real, os.R_OK) else []
+                for child in children:
                     if child.suffix != ".lock":
                         (view / child.name).symlink_to(child)
                     elif child.is_file():  # uv would write a lock through a link.
