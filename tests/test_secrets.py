@@ -36,10 +36,17 @@ from tvmbuild.report.progress import StepLines
 SECRET = "s3cr3t0123456789abcdef"
 WHEEL = "demo/demo-1.0-py3-none-any.whl"
 PROJECT = '[project]\nname = "app"\nversion = "1"\ndependencies = ["demo"]\n'
+PYLOCK = (
+    'lock-version = "1.0"\ncreated-by = "x"\n[[packages]]\nname = "demo"\nversion = "1.0"\n'
+    '[[packages.wheels]]\nhashes = {sha256 = "HASH"}\n'
+)
 LOGIN = "http://me:SECRET@HOST"
 # uv and rattler write down each address that they fetch. They get folders that only the user can
 # read, and that go when the command ends.
-WHILE_RUNNING = ("tmp/tvmbuild-*/cache/*", "tmp/tvmbuild-*/uv.lock", "tmp/tvmbuild-repodata-*")
+WHILE_RUNNING = (
+    *("tmp/tvmbuild-*/cache/*", "tmp/tvmbuild-*/uv.lock", "tmp/tvmbuild-repodata-*"),
+    "tmp/tvmbuild-*/overlay/*/job.py",  # uv is given a copy of the user's script.
+)
 # The files and variables of each place. The first file is the one that is audited.
 PLACES = {
     "variable in user info": {"r.txt": "-i http://me:${PLANTED}@HOST\ndemo"},
@@ -71,11 +78,19 @@ PLACES = {
     "project's requirement": {
         "pyproject.toml": PROJECT.replace('"demo"', f'"demo @ http://HOST/{WHEEL}?sig=SECRET"')
     },
-    "lock": {
-        "pylock.toml": 'lock-version = "1.0"\ncreated-by = "x"\n[[packages]]\nname = "demo"\n'
-        'version = "1.0"\n[[packages.wheels]]\nhashes = {sha256 = "HASH"}\n'
-        f'url = "{LOGIN}/{WHEEL}?sig=SECRET"'
+    "project's path": {
+        "pyproject.toml": PROJECT.replace('"demo"', f'"demo @ http://HOST/SECRET/{WHEEL}"')
     },
+    "script's index": {
+        "job.py": '# /// script\n# dependencies = ["demo"]\n'
+        '# tool.uv.index = [{url = "http://HOST/SECRET", default = true}]\n# ///'
+    },
+    "lock's path": {
+        "pylock.toml": f'{PYLOCK}url = "http://HOST/SECRET/{WHEEL}"'.replace(
+            "[[packages.wheels]]", 'index = "http://HOST/SECRET"\n[[packages.wheels]]'
+        )
+    },
+    "lock": {"pylock.toml": f'{PYLOCK}url = "{LOGIN}/{WHEEL}?sig=SECRET"'},
 }
 
 

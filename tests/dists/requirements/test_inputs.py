@@ -209,3 +209,74 @@ def test_several_files_make_one_install(server, run, installer):
     files = {"pyproject.toml": text, "r.txt": "tool<2"}
     _, report = audit(run, files, "-r", "r.txt", "--extra", "x", "--group", "g")
     assert releases(report) == {"base-1", "tool-1"}
+
+
+def test_a_lock_that_uv_could_check_only_with_a_build(server, run):
+    backend = Path("backend.py")
+    backend.write_text(
+        "from pathlib import Path\n"
+        "def prepare_metadata_for_build_editable(folder, config_settings=None):\n"
+        "    (info := Path(folder, 'mine-1.dist-info')).mkdir()\n"
+        "    lines = 'Metadata-Version: 2.1', 'Name: mine', 'Version: 1', 'Requires-Dist: base'\n"
+        "    (info / 'METADATA').write_text('\\n'.join(lines))\n"
+        "    return info.name\n"
+    )
+    head = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    head += MINE.replace('version = "1"', 'dynamic = ["version"]')
+    Path("pyproject.toml").write_text(f'{head}dependencies = ["base"]')
+    uv("lock", "--no-cache")
+    backend.unlink()
+    lock = {"uv.lock": Path("uv.lock").read_text()}
+    assert releases(audit(run, lock)[1]) == {"base-1"}
+
+    for needs, said in (('["base", "tool"]', "Add tool 2"), ("[]", "Remove base 1")):
+        status, err = audit(run, lock | {"pyproject.toml": f"{head}dependencies = {needs}"})
+        assert (status, "is out of date" in err, said in err) == (2, True, True), err
+
+
+def test_a_minor_version_stands_for_a_release_that_the_project_admits(server, run):
+    text = MINE.replace("3.11", "3.30.2") + 'dependencies = ["base"]'
+    assert releases(audit(run, {"pyproject.toml": text, ".python-version": "3.30"})[1]) == {
+        "base-1"
+    }
+    assert audit(run, {"pyproject.toml": text}, "--python", "3.30.1")[0] == 2
+
+
+@pytest.mark.parametrize("python", ["python3.30", "env"])
+def test_uv_python_as_a_program_or_an_environment(server, run, monkeypatch, python):
+    make_tree(Path(), {"env/bin/python3.30": ""})
+    Path("env/bin/python").symlink_to("python3.30")
+    monkeypatch.setenv("UV_PYTHON", python)
+    text = MINE + "dependencies = [\"base; python_version == '3.30'\"]"
+    assert releases(audit(run, {"pyproject.toml": text})[1]) == {"base-1"}
+
+
+def test_uvs_variables_do_not_change_pips_answer(server, run, monkeypatch):
+    for name, value in {"TVMBUILD_INSTALLER": "pip", "UV_OVERRIDE": "o.txt"}.items():
+        monkeypatch.setenv(name, value)
+    assert releases(audit(run, {"r.txt": "tool==2", "o.txt": "tool==1"})[1]) == {"tool-2"}
+
+
+def test_pip_that_is_set_to_install_for_the_user(server, run, monkeypatch):
+    for name, value in {"TVMBUILD_INSTALLER": "pip", "PIP_USER": "yes"}.items():
+        monkeypatch.setenv(name, value)
+    assert releases(audit(run, {"r.txt": "tool"})[1]) == {"tool-2"}
+
+
+def test_a_project_that_requires_another_uv(server, run):
+    status, err = audit(run, {"pyproject.toml": f'{MINE}[tool.uv]\nrequired-version = "0.9.1"'})
+    assert (status, "pip install 'uv==0.9.1'" in err) == (2, True), err
+
+
+def test_the_files_that_the_users_constraints_include_hold_too(server, run):
+    files = {"r.txt": "tool", "c.txt": "-c base.txt\n", "base.txt": "tool<2\n"}
+    assert releases(audit(run, files, "--constraints", "c.txt")[1]) == {"tool-1"}
+
+
+@pytest.mark.parametrize("option", ["--extra", "--group"])
+def test_a_mistyped_extra_or_group(server, run, installer, option):
+    project = f'{MINE}optional-dependencies.gpu = ["tool"]\n[dependency-groups]\ngpu = ["tool"]'
+    lock = 'lock-version = "1.0"\ncreated-by = "x"\nextras = ["gpu"]\npackages = []'
+    for files in ({"pyproject.toml": project}, {"pylock.toml": lock}):
+        status, err = audit(run, files, option, "gup")
+        assert (status, "gup" in err) == (2, True), err

@@ -14,7 +14,7 @@ import venv
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tvmbuild import redaction, storage
 from tvmbuild.dists.index import settings
@@ -25,6 +25,7 @@ from tvmbuild.errors import ConfigError, FetchError
 NO_INTERPRETER = "an-audit-builds-nothing"
 _NAMES_INDEX = (*LOCATIONS, "index", "no-index", "torch-backend")
 _UV_CHOICES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PRERELEASE", "UV_RESOLUTION")
+_UV_LIMITS = ("UV_NO_BINARY", "UV_NO_BUILD", "UV_ONLY_BINARY", "UV_TORCH_")
 _UV_PLACES = ("UV_PYTHON", "UV_PROJECT", "UV_WORKING", "UV_MANAGED", "UV_FROZEN", "UV_LOCKED")
 _UV_INDEXES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_CONFIG_FILE")
 _DIRECT_ADDRESS = re.compile(r"""(?:@ *|\b(?:url|git) *= *["'])([\w+]+://[^\s"']+)""")
@@ -48,13 +49,20 @@ class Installer:
     """Use it in a `with` block. Neither tool is started until it is needed."""
 
     def __init__(
-        self, folder: Path = Path(), given: Iterable[tuple[str, str]] = (), *, is_own: bool = False
+        self,
+        folder: Path = Path(),
+        given: Iterable[tuple[str, str]] = (),
+        *,
+        script: Mapping[str, Any] = {},
+        is_own: bool = False,
     ) -> None:
         """uv's configuration is found from `folder`. `given` holds a requirements file's options.
 
+        `script` is the `[tool.uv]` table of a PEP 723 script.
         `is_own` is for tvmbuild's locks and environments, which ignore variables like UV_OVERRIDE.
         """
         self.folder, self._given, self._is_own = folder.absolute(), [*given], is_own
+        self._script = script
         self._scratch = tempfile.TemporaryDirectory(prefix="tvmbuild-")
         self.scratch = Path(self._scratch.name).resolve()
 
@@ -79,7 +87,7 @@ class Installer:
 
     @cached_property
     def uv_settings(self) -> IndexSettings:
-        return settings.of_uv(self.folder)
+        return settings.of_uv(self.folder, self._script)
 
     @cached_property
     def _pip_settings(self) -> IndexSettings:
@@ -108,6 +116,8 @@ class Installer:
         addresses = [*map(without_credentials, self.settings.addresses), *self.settings["link"]]
         if (project := self.folder / "pyproject.toml").is_file():
             addresses += _DIRECT_ADDRESS.findall(project.read_text("utf-8", "replace"))
+        addresses += self.uv_settings["link"]
+        redaction.remember_addresses(" ".join(addresses))
         keys = [*self.uv_settings["project-key"], *(name for name, _ in self._given)]
         return not (
             self.uv_settings.is_on("no-cache")
@@ -138,6 +148,8 @@ class Installer:
         It can build only if it is given a real `python`, which an audit never does.
         """
         ignored = (*_UV_PLACES, "VIRTUAL_ENV", "CONDA_PREFIX", *(() if self.is_uv else _UV_INDEXES))
+        if arguments[0] == "pip" and not self.is_uv:  # It then answers in pip's place.
+            ignored += (*_UV_CHOICES, *_UV_LIMITS)
         env = {k: v for k, v in self.environment.items() if not k.startswith(ignored)}
         # uv would run the interpreter in the project's environment to learn its version.
         env |= {"UV_PROJECT_ENVIRONMENT": str(self.scratch / "none")}
@@ -150,7 +162,15 @@ class Installer:
         env |= {**self._network_of_pip(env), **variables}
         options = [f"--allow-insecure-host={host}" for host in self.settings["trusted-host"]]
         options += ["--python", str(python or self.python_for_uv())]
-        return run_uv(action, [*arguments, *options], env, folder or self.folder, text)
+        try:
+            return run_uv(action, [*arguments, *options], env, folder or self.folder, text)
+        except FetchError as error:
+            # uv's own advice, `uv self update`, would change another copy than the one that runs.
+            if (needed := self.uv_settings.last("required-version")) and needed in str(error):
+                exactly = "==" if needed[0].isdigit() else ""
+                remedy = f"install that uv beside tvmbuild: pip install 'uv{exactly}{needed}'"
+                raise FetchError(str(error), remedy) from None
+            raise
 
     def uv_pip(
         self,
@@ -214,6 +234,8 @@ class Installer:
         guard = Path(__file__).with_name("pip_guard.py")
         env = self.environment | {"PIP_PYTHON": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         env |= {"PIP_NO_COLOR": "1", "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
+        # These say where to install, and pip checks them against tvmbuild's own environment.
+        env |= {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         done = _run([sys.executable, "-PE", "-Xutf8", guard, *arguments], env, None, text)
         if done.returncode:
             said = "\n".join((done.stdout + done.stderr).strip().splitlines()[-25:])

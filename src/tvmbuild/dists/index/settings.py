@@ -6,6 +6,8 @@ An installer reads its own settings. This copy is for the other one, and for tvm
 import ast
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -74,11 +76,12 @@ def of_pip(config_list: str) -> IndexSettings:
     return settings
 
 
-def of_uv(folder: Path) -> IndexSettings:
-    """Return what uv's files and variables set in a folder.
+def of_uv(folder: Path, script: Mapping[str, Any] = {}) -> IndexSettings:
+    """Return what uv's files and variables set in a folder, with a script's `[tool.uv]` table.
 
     `project-key` and `user-key` list the keys in the project's files and in the others.
     `source:NAME` names a package's own index, and `index:NAME` is the address of an index.
+    `link` lists the addresses of the other sources.
     """
     settings = IndexSettings()
     home = os.getenv("XDG_CONFIG_HOME") or os.getenv("APPDATA") or storage.expanded("~/.config")
@@ -97,6 +100,9 @@ def of_uv(folder: Path) -> IndexSettings:
                 _add_uv_table(settings, part, path.parent)
         except (AttributeError, LookupError, TypeError):
             raise ConfigError(f"the settings for uv in {path} are not in uv's format") from None
+    with suppress(AttributeError, LookupError, TypeError):  # uv says what is wrong with it.
+        settings.add("project-key", *script)
+        _add_uv_table(settings, script, folder)
     for variable, key in _UV_VARIABLES.items():
         if value := os.environ.get(variable):
             values = [value] if "cert" in key else value.replace(",", " ").split()
@@ -116,7 +122,7 @@ def system_file() -> Path | None:
     return None if os.environ.get("UV_NO_CONFIG") else next(paths, None)
 
 
-def _add_uv_table(settings: IndexSettings, table: dict[str, Any], folder: Path) -> None:
+def _add_uv_table(settings: IndexSettings, table: Mapping[str, Any], folder: Path) -> None:
     for key, value in table.items():
         values = value if isinstance(value, list) else [value]
         if key in (*LOCATIONS, "index"):
@@ -129,6 +135,7 @@ def _add_uv_table(settings: IndexSettings, table: dict[str, Any], folder: Path) 
                 tied = source if isinstance(source, list) else [source]
                 name = re.sub(r"[-_.]+", "-", package).lower()
                 settings.add(f"source:{name}", *(s["index"] for s in tied if "index" in s))
+                settings.add("link", *(s[k] for s in tied for k in ("url", "git") if k in s))
         else:
             settings.add("trusted-host" if key == "allow-insecure-host" else key, *map(str, values))
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from tvmbuild import storage, threads
+from tvmbuild import redaction, storage, threads
 from tvmbuild.dists.index import downloads
 from tvmbuild.dists.index.settings import LOCATIONS
-from tvmbuild.dists.index.urls import local_file
+from tvmbuild.dists.index.urls import local_file, without_credentials
 from tvmbuild.dists.requirements import origins
 from tvmbuild.dists.requirements.pylock import LockedPackage
 from tvmbuild.dists.requirements.resolution import Resolver
@@ -120,7 +120,8 @@ def _has_stated_hash(package: LockedPackage, resolver: Resolver) -> bool:
 def _suits_uv(package: LockedPackage, resolver: Resolver) -> bool:
     is_known = package.sha256 and _has_stated_hash(package, resolver)
     is_listed = package.kind == "wheel" and not package.is_linked
-    is_listed &= "?" not in package.url  # uv's cache would record a token in the query.
+    address = without_credentials(package.url)
+    is_listed &= redaction.redacted(address) == address  # uv's cache would record a token in it.
     can_link = sys.platform != "win32" and resolver.installer.may_cache
     return bool(is_known and is_listed and can_link)
 

@@ -17,6 +17,7 @@ from tvmbuild.dists.source.stand_ins import Overlay, workspace_of
 from tvmbuild.errors import ConfigError, FetchError, UsageError
 
 _SCRIPT_BLOCK = re.compile(r"(?m)^# /// script\n((?:^#(?: .*)?\n)*?)^# ///$")
+_PYTHON = re.compile(r"(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)")
 
 
 def check(path: Path, spec: InstallSpec) -> bool:
@@ -38,6 +39,14 @@ def check(path: Path, spec: InstallSpec) -> bool:
     return True
 
 
+def require_names(kind: str, asked: Sequence[str], stated: Any, where: Path | str) -> None:
+    """Raise for an extra or a group that is not stated, which would otherwise select nothing."""
+    names = stated if isinstance(stated, list) else []
+    known = sorted({canonicalize_name(str(name)) for name in names})
+    if unknown := [name for name in asked if name not in known]:
+        raise UsageError(f"{where} has no {kind} {unknown[0]}; it has {', '.join(known) or 'none'}")
+
+
 def script_metadata(path: Path, text: str) -> dict[str, Any]:
     if not (block := _SCRIPT_BLOCK.search(text)):
         raise ConfigError(
@@ -52,14 +61,25 @@ def script_metadata(path: Path, text: str) -> dict[str, Any]:
     return data
 
 
+def script_settings(spec: InstallSpec) -> dict[str, Any]:
+    """Return the `[tool.uv]` table of the script that was named, or whose lock was."""
+    path = spec.document and (source_of(spec.document) if spec.is_lock else spec.document)
+    if not (path and path.suffix.lower() != ".toml" and path.is_file()):
+        return {}
+    return metadata.table(script_metadata(path, documents.read_text(path)), "tool", "uv")
+
+
 def pinned_python(folder: Path) -> str | None:
     """Return the version of Python that `uv sync` is told to use, or that its environment has."""
     if asked := os.environ.get("UV_PYTHON"):
-        return asked if re.fullmatch(r"3\.[\d.]+", asked) else None
+        # An interpreter is never run, but its real name tells its version, as in python3.12.
+        program = Path(asked, "bin/python") if Path(asked).is_dir() else Path(asked)
+        found = _PYTHON.fullmatch(Path(os.path.realpath(program)).name)
+        return found[1] if found else None
     root = workspace_of(folder.resolve())[0]
     for parent in (folder, root):
         if lines := re.findall(r"(?m)^[^#\s]\S*", metadata.read_text(parent, ".python-version")):
-            if found := re.fullmatch(r"(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)", lines[0]):
+            if found := _PYTHON.fullmatch(lines[0]):
                 return found[1]
             raise UsageError(
                 f"{parent / '.python-version'} names {lines[0]!r}, which is no version of CPython",
@@ -69,8 +89,8 @@ def pinned_python(folder: Path) -> str | None:
     return found[1] if (found := re.search(r"(?m)^version(?:_info)? = (3\.\d+)", config)) else None
 
 
-def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any], str | None]:
-    """Return the pylock of a uv.lock, and a remark if it may be out of date."""
+def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any], bool]:
+    """Return the pylock of a uv.lock, and False if uv needs a build to tell if it is up to date."""
     assert spec.document
     path, folder = spec.document, installer.folder
     is_script = path.name.endswith(".py.lock")
@@ -79,24 +99,28 @@ def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any]
     if not is_script and (path.name != "uv.lock" or not (folder / "pyproject.toml").exists()):
         (alone := installer.scratch / "alone").mkdir(exist_ok=True)
         _write_project_for(documents.read_text(path), alone)
-        return _export(spec, installer, alone, "--frozen", "--no-config"), None
+        return _export(spec, installer, alone, "--frozen", "--no-config"), True
     script = [f"--script={path.stem}"] if is_script else []
     try:
-        return _export(spec, installer, folder, "--locked", *script), None
+        return _export(spec, installer, folder, "--locked", *script), True
     except NeedsBuildError:
-        remark = (
-            f"only a build would tell whether {path} is up to date, so it is taken as it stands"
-        )
-        return _export(spec, installer, folder, "--frozen", *script), remark
+        return _export(spec, installer, folder, "--frozen", *script), False
     except FetchError as error:
         # These raise for any other cause than a lock that is out of date.
         _export(spec, installer, folder, "--frozen", *script)
         python = installer.python_for_uv(spec.interpreter.python)
         changes = installer.uv(f"check {path}", "lock", "--dry-run", *script, python=python)
         cause = "\n".join([*str(error).splitlines()[1:], changes.strip()])
-        raise ConfigError(
-            f"{path} is out of date, so `uv sync` would rewrite it:\n{cause}", "uv lock"
-        ) from None
+        raise out_of_date(path, cause) from None
+
+
+def out_of_date(lock: Path, cause: str) -> ConfigError:
+    return ConfigError(f"{lock} is out of date, so `uv sync` would rewrite it:\n{cause}", "uv lock")
+
+
+def source_of(lock: Path) -> Path:
+    """Return the script or the pyproject.toml that a lock of uv's was made from."""
+    return lock.with_name(lock.stem if lock.name.endswith(".py.lock") else "pyproject.toml")
 
 
 def export_project(

@@ -11,6 +11,7 @@ from packaging.markers import Environment
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tvmbuild import redaction
 from tvmbuild.dists.index.urls import filename_of, local_file
 from tvmbuild.dists.source.metadata import MALFORMED
 from tvmbuild.errors import ConfigError
@@ -98,6 +99,7 @@ def _package(package: pylock.Package, source: Any, locate: Callable[[str], Path]
         return LockedPackage(package.name, package.version, "vcs")
     path = source.path or local_file(source.url)
     url = locate(str(path)).as_uri() if path else source.url
+    redaction.remember_addresses(f"{url} {package.index or ''}")
     if isinstance(source, pylock.PackageDirectory):
         return LockedPackage(package.name, package.version, "directory", url)
     filename = source.filename if isinstance(source, pylock.PackageWheel) else filename_of(url)

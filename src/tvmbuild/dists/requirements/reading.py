@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 
 from tvmbuild import documents
 from tvmbuild.dists.requirements import projects, text_files
-from tvmbuild.dists.requirements.spec import InstallSpec, Line, Location
+from tvmbuild.dists.requirements.spec import InstallSpec, Location
+from tvmbuild.dists.source import metadata
 from tvmbuild.dists.wheel.folders import wheels_in
 from tvmbuild.errors import ConfigError, UsageError
 from tvmbuild.platforms.interpreters import Interpreter
@@ -19,6 +20,7 @@ from tvmbuild.platforms.targets import Target
 
 # Some tools give the suffix .lock to a requirements file.
 _TOML_LOCK = re.compile(r"(?m)^[ \t]*(\[\[package\]\]|lock-version\s*=|version\s*=\s*\d+\s*$)")
+_MAX_PATCH = 40
 
 
 def read(
@@ -56,29 +58,41 @@ def read(
         spec.lines += [text_files.parse(name, None) for name in [*map(str, wheels)] or [target]]
     if (spec.extras or spec.groups) and not (spec.projects or spec.is_lock):
         raise UsageError("--extra and --group need a pyproject.toml, a uv.lock or a pylock.toml")
+    if spec.projects and spec.extras:
+        stated = [metadata.read(path.parent) for path in spec.projects]
+        if all(project.is_complete for project in stated):
+            extras = [extra for project in stated for extra in project.extras]
+            projects.require_names("extra", spec.extras, extras, spec.projects[0])
     if spec.document:
+        asked = python
         if not (python or machine or spec.document.name.startswith("pylock.")):
-            pinned = projects.pinned_python(spec.document.absolute().parent)
-            spec.interpreter = Interpreter.chosen(pinned, platform, None)
-        _check_python(spec.document, text, spec.interpreter.python)
+            asked = projects.pinned_python(spec.document.absolute().parent)
+            spec.interpreter = Interpreter.chosen(asked, platform, None)
+        spec.interpreter = _admitted(spec.document, text, spec.interpreter, asked)
     return spec
 
 
-def _check_python(path: Path, text: str, python: str) -> None:
+def _admitted(path: Path, text: str, interpreter: Interpreter, asked: str | None) -> Interpreter:
+    """Return the interpreter if the file admits it. "3.12" stands for any release of 3.12."""
+    python = interpreter.python
     stated = re.search(r"(?m)^(?:# )?requires-python *= *[\"'](.*?)[\"']", text)
     with suppress(InvalidSpecifier):  # The installer says what is wrong with it.
         if stated and not SpecifierSet(stated[1]).contains(python, prereleases=True):
+            patches = range(_MAX_PATCH) if asked and asked.count(".") == 1 else ()
+            if later := [*SpecifierSet(stated[1]).filter(f"{asked}.{n}" for n in patches)]:
+                return Interpreter(later[0], interpreter.platform_tag)
             raise UsageError(
                 f"{path} requires Python {stated[1]}, which rules out {python}",
                 "give the version to audit for, as in --python 3.12",
             )
+    return interpreter
 
 
 def constraints_in(path: Path, text: str, spec: InstallSpec) -> list[str]:
     """Return the lines of a constraints file that hold a package to some releases."""
-    lines: list[Line] = []
-    text_files.read(path, text, InstallSpec(spec.interpreter), lines)
-    return [str(line.requirement) for line in lines if line.requirement and not line.place]
+    alone = InstallSpec(spec.interpreter)
+    text_files.read(path, text, alone, alone.constraints)
+    return [str(line.requirement) for line in alone.constraints if line.name and not line.place]
 
 
 def _add_project_or_script(path: Path, text: str, spec: InstallSpec) -> None:

@@ -6,7 +6,7 @@ import shutil
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -22,7 +22,7 @@ from tvmbuild.dists.requirements import projects, pylock
 from tvmbuild.dists.requirements.pylock import LockedPackage
 from tvmbuild.dists.requirements.sdist_metadata import SdistMetadata
 from tvmbuild.dists.requirements.spec import InstallSpec, Line
-from tvmbuild.dists.source import stand_ins
+from tvmbuild.dists.source import metadata, stand_ins
 from tvmbuild.errors import ConfigError, FetchError
 
 _FOR_UV = ("no-binary", "only-binary", "constraint", "requirement")
@@ -49,7 +49,8 @@ class Resolver:
         given += [("link", line.place) for line in self.lines if "://" in line.place]
         given += [("link", value) for name, value in given if name in _FOR_UV and "://" in value]
         first = spec.document or next(iter(spec.projects), None)
-        self.installer = Installer(first.absolute().parent.resolve() if first else Path(), given)
+        folder = first.absolute().parent.resolve() if first else Path()
+        self.installer = Installer(folder, given, script=projects.script_settings(spec))
         self.index = Index(self.installer)
         self._overlay = stand_ins.Overlay(self.installer.scratch / "overlay")
         self._sdists = SdistMetadata(self.installer, reads_project=bool(spec.document))
@@ -100,10 +101,45 @@ class Resolver:
         assert spec.document
         data = documents.read_toml(spec.document)
         if "lock-version" in data:
+            projects.require_names("extra", spec.extras, data.get("extras"), spec.document)
+            projects.require_names(
+                "group", spec.groups, data.get("dependency-groups"), spec.document
+            )
             chosen = {"extras": spec.extras, "groups": spec.groups}
             return pylock.select(data, lambda path: folder / path, spec.interpreter, **chosen)
-        exported, self._remark = projects.export_lock(spec, self.installer)
-        return self._selected(exported, folder)
+        exported, is_checked = projects.export_lock(spec, self.installer)
+        packages = self._selected(exported, folder)
+        if not is_checked:
+            self._compare_with_project(packages)
+        return packages
+
+    def _compare_with_project(self, locked: list[LockedPackage]) -> None:
+        """Raise if the project, resolved from its lock with no build, gives another install.
+
+        uv's own check stops at any build that it needs, such as one for a dynamic version.
+        """
+        lock = self.spec.document
+        assert lock
+        source = projects.source_of(lock)
+        named = [source] if source.name == "pyproject.toml" else []
+        spec = replace(self.spec, document=source, projects=named, is_lock=False)
+        doubt = f"only a build would tell whether {lock} is up to date, so it is taken as it stands"
+        try:
+            with Resolver(spec) as resolver:
+                wanted = resolver._of_project(())
+        except UnresolvableError:
+            raise
+        except FetchError:
+            self._remark = doubt
+            return
+        before, after = _releases(locked), _releases(wanted)
+        changes = [f"Add {release}" for release in sorted(after - before)]
+        if all(map(_shows_its_requirements, wanted)):
+            changes += [f"Remove {release}" for release in sorted(before - after)]
+        else:
+            self._remark = doubt if before != after else None
+        if changes:
+            raise projects.out_of_date(lock, "\n".join(changes))
 
     def _of_project(self, pins: Sequence[str]) -> list[LockedPackage]:
         def export(variables: dict[str, str]) -> _Lock:
@@ -196,7 +232,7 @@ class Resolver:
             pip = installer.settings
             lines = [line for line in lines if not line.option]
             lines += [Line(f"--{name} {value}") for name in _FOR_UV for value in pip[name]]
-            options += ("--no-sources",)
+            options += ("--no-sources", *(["--no-deps"] if pip.is_on("no-deps") else []))
             if pip.is_on("pre") or ":all:" in pip["all-releases"]:
                 options = (*{*options, "--prerelease=allow"},)
             options += tuple(f"--exclude-newer={date}" for date in pip["uploaded-prior-to"][-1:])
@@ -247,6 +283,15 @@ class Resolver:
         files = ", ".join(str(local_file(url) or url) for url in configured)
         under = f" under the constraints of pip's settings, in {files}" if files else ""
         return f"resolve the requirements{under}"
+
+
+def _releases(packages: list[LockedPackage]) -> set[str]:
+    return {f"{p.name} {p.version}" for p in packages if p.kind in ("wheel", "sdist") and p.version}
+
+
+def _shows_its_requirements(package: LockedPackage) -> bool:
+    folder = local_file(package.url) if package.kind == "directory" else None
+    return metadata.read(folder).is_complete if folder else package.kind == "wheel"
 
 
 def _for_pip(line: Line) -> str:
