@@ -8,6 +8,16 @@ from tvmbuild.dists.source import purity
 HEAD = "import os, sys\nfrom setuptools import setup\n"
 HATCH = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
 PROJECT = '[project]\nname = "demo"\nversion = "1.0"\n'
+COMMAND = "class Upload:\n    def run(self):\n        os.system('twine')"
+DOWNLOADER = """from urllib.request import urlopen
+v = 1
+def get(): return urlopen("data")
+def main(): get()
+if __name__ == "__main__": main()
+"""
+BY_SPEC = """from importlib.util import module_from_spec, spec_from_file_location
+spec = spec_from_file_location("demo", "demo.py")
+spec.loader.exec_module(module := module_from_spec(spec))"""
 
 
 def setup_py(arguments="", before=""):
@@ -30,6 +40,12 @@ def setup_py(arguments="", before=""):
         (setup_py(before="if sys.argv[-1] == 'publish':\n    os.system('twine upload')"), ()),
         (setup_py(before="exec(open('demo/about.py').read())") | {"demo/about.py": "v = 1"}, ()),
         (setup_py(before="from demo import v") | {"demo/__init__.py": "import re\nv = 1"}, ()),
+        (setup_py("cmdclass={'upload': Upload}", COMMAND), ()),
+        (setup_py(before="from demo import v") | {"demo.py": DOWNLOADER}, ()),
+        (setup_py(before="v = __import__('demo').v") | {"demo.py": DOWNLOADER}, ()),
+        (setup_py(before="import runpy\nrunpy.run_path('demo.py')") | {"demo.py": "v = 1"}, ()),
+        (setup_py(before=BY_SPEC) | {"demo.py": DOWNLOADER}, ()),
+        (setup_py(before="getattr(sys, 'pypy_version_info', None)"), ()),
         ({"pyproject.toml": f'{HATCH}{PROJECT}dependencies = ["six"]'}, ("six",)),
         (
             {
@@ -58,10 +74,19 @@ def test_plain_python_passes(tmp_path, files, requires):
         (setup_py(before="os.system('curl')"), "uses system"),
         (setup_py(before="from os import popen as p"), "uses popen"),
         (setup_py(before="getattr(os, 'sys' + 'tem')('curl')"), "getattr"),
+        (setup_py(before="getattr(os, 'system')('curl')"), "uses system"),
+        (setup_py(before="__import__('subprocess')"), "imports subprocess"),
+        (setup_py("cmdclass={'install': Upload}", COMMAND), "uses system"),
+        (setup_py("cmdclass={'test': Upload, 'build': Upload}", COMMAND), "uses system"),
+        (setup_py(before="import demo\ndemo.main()") | {"demo.py": DOWNLOADER}, "imports urllib"),
+        (setup_py(before="import demo") | {"demo.py": f"{DOWNLOADER}\nmain()"}, "imports urllib"),
+        (setup_py(before=f"{BY_SPEC}\nmodule.main()") | {"demo.py": DOWNLOADER}, "imports urllib"),
         (
-            setup_py(before="import helper") | {"helper.py": "import subprocess"},
-            "helper.py imports",
+            setup_py(before="from pkg import go\ngo()")
+            | {"pkg/__init__.py": "from .net import main as go", "pkg/net.py": DOWNLOADER},
+            "pkg/net.py imports urllib",
         ),
+        (setup_py(before="import demo") | {"demo.py": "print 'old'"}, "demo.py cannot be read"),
         (setup_py(before="exec(bytes.fromhex('00'))"), "code that it computes"),
         ({"setup.py": "print 'old'"}, "setup.py cannot be read"),
         (setup_py("install_requires=needs()"), "only a build would tell"),

@@ -4,14 +4,11 @@ The answer is yes unless the tree is plain: it has nothing to compile and no bin
 only tools that copy files, and its requirements can be read.
 """
 
-import ast
 import os
-import re
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -21,19 +18,13 @@ from tvmbuild import binary, documents
 from tvmbuild.dists import unpacking
 from tvmbuild.dists.source import metadata
 from tvmbuild.dists.source.metadata import MALFORMED, SourceMetadata, table
+from tvmbuild.dists.source.setup_scripts import SetupScript
 from tvmbuild.errors import InputError
 
 MAX_SIZE = 256 << 20
 MAX_FILES = 50_000
 
 _PLAIN = documents.read_toml(Path(__file__).with_name("plain_builds.toml"))
-_STARTS_OR_LOADS = re.compile(
-    r"system|popen|startfile|fork\w*|(posix_)?spawn\w*|exec[lv]\w*|__\w*(import|builtins)__"
-    r"|eval|getattr|modules|Extension|ext_modules|\w*_extensions|cffi_modules|libraries"
-    r"|fetch_build_eggs|distclass"
-)
-_MODULE_ENDINGS = (".py", "/__init__.py")
-_RELEASE_COMMANDS = {"publish", "upload", "tag", "test", "release"}
 
 
 def of_archive(archive: Path) -> tuple[SourceMetadata | None, str | None]:
@@ -122,85 +113,4 @@ def _doubts_of_build(folder: Path) -> Iterator[str]:
     if "cmdclass" in config["options"] or any((folder / n).exists() for n in _PLAIN["hook-files"]):
         yield "its build runs a script of its own"
     if backend.startswith("setuptools"):
-        yield from _doubts_of_script(folder, "setup.py", set())
-
-
-def _doubts_of_script(folder: Path, name: str, seen: set[str]) -> Iterator[str]:
-    """Yield what a script, or a file of the tree that it runs, could use to compile or to fetch."""
-    seen.add(name)
-    if (module := metadata.parse_python(folder, name)) is None:
-        yield f"{name} cannot be read"
-        return
-    nodes = [*_nodes_run_by_a_build(module)]
-    for node in nodes:
-        word = next(filter(None, (getattr(node, key, "") for key in ("attr", "id", "arg"))), "")
-        word = node.name if isinstance(node, ast.alias) else word
-        if isinstance(node, ast.Constant) and node.value in ("ext_modules", "setup_requires"):
-            yield f"{name} sets {node.value}"
-        elif _STARTS_OR_LOADS.fullmatch(word):
-            yield f"{name} uses {word}"
-        elif isinstance(node, ast.keyword) and word == "setup_requires":
-            with suppress(ValueError):
-                needs = {Requirement(line).name for line in ast.literal_eval(node.value)}
-                if set(map(canonicalize_name, needs)) <= set(_PLAIN["tools"]):
-                    continue
-            yield f"{name} has setup_requires"
-    run = _executed_files(folder, nodes)
-    if run is None:
-        yield f"{name} runs code that it computes"
-    for imported in _imports(nodes, Path(name).parent.parts):
-        own = _own_files(folder, imported)
-        run = [*(run or ()), *own]
-        if not own and not any(f"{imported}.".startswith(f"{m}.") for m in _PLAIN["modules"]):
-            yield f"{name} imports {imported}"
-    for other in run or ():
-        if other not in seen:
-            yield from _doubts_of_script(folder, other, seen)
-
-
-def _nodes_run_by_a_build(module: ast.Module) -> Iterator[ast.AST]:
-    """Yield every node but those under `if sys.argv[-1] == "publish"` and the like."""
-    pending: list[ast.AST] = [module]
-    while pending:
-        node = pending.pop()
-        yield node
-        match node:
-            case ast.If(ast.Compare(left, [ast.Eq()], [ast.Constant(command)]), _, otherwise) if (
-                command in _RELEASE_COMMANDS and ast.unparse(left).startswith("sys.argv[")
-            ):
-                pending += otherwise
-            case _:
-                pending += ast.iter_child_nodes(node)
-
-
-def _executed_files(folder: Path, nodes: list[ast.AST]) -> list[str] | None:
-    """Return the files that `exec(file.read())` may run, or None for another use of `exec`."""
-    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == "exec"]
-    calls = [node for node in nodes if isinstance(node, ast.Call) and node.func in uses]
-    if not uses:
-        return []
-    reads = re.compile(r"[^+%]*\.read(_text)?\([^()]*\)|compile\([^+%]*\.read\(\), [^+%]*")
-    if len(calls) < len(uses) or not all(reads.fullmatch(ast.unparse(c.args[0])) for c in calls):
-        return None
-    strings = (node.value for node in nodes if isinstance(node, ast.Constant))
-    names = {Path(text).name for text in strings if isinstance(text, str) and text.endswith(".py")}
-    files = (path for path in sorted(folder.rglob("*.py")) if path.name in names)
-    return [path.relative_to(folder).as_posix() for path in files] or None
-
-
-def _imports(nodes: list[ast.AST], package: tuple[str, ...]) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package[: len(package) - node.level + 1] if node.level else ()
-            for alias in node.names:
-                yield ".".join(filter(None, [*parents, node.module, alias.name]))
-
-
-def _own_files(folder: Path, module: str) -> list[str]:
-    """Return the files of the tree that importing a module, or a name in one, would run."""
-    steps = module.split(".")
-    stems = ("/".join(steps[: count + 1]) for count in range(len(steps)))
-    names = (f"{root}{s}{end}" for s in stems for root in ("", "src/") for end in _MODULE_ENDINGS)
-    return [name for name in names if (folder / name).is_file()]
+        yield from SetupScript(folder, _PLAIN["modules"], _PLAIN["tools"]).doubts()
