@@ -170,14 +170,20 @@ def test_the_wheels_of_one_release_share_what_they_like(library, tmp_path, requi
 
 
 @pytest.mark.parametrize(
-    ("path", "expected"), [("/proc/self/maps", ["warning"]), ("https://example.org/maps/", [])]
+    ("path", "use", "expected"),
+    [
+        ("/proc/self/maps", "find('libfake')", ["warning"]),
+        ("/proc/self/maps", "print('libfake')", []),
+        ("https://example.org/maps/", "find('libfake')", []),
+    ],
 )
-def test_a_web_address_is_no_search_of_the_libraries(library, tmp_path, path, expected):
+def test_what_is_a_search_of_the_loaded_libraries(library, tmp_path, path, use, expected):
     stub = package(tmp_path, "stub", library("libfake_stub.so", STEP % 1))
-    source = f"def find(name='libfake'):\n    return [n for n in open({path!r}) if name in n]\n"
-    found = findings(
-        [stub, make_wheel(tmp_path, {"two.py": source}, name="two")], "lookalike-library"
-    )
+    sources = {
+        "two/__init__.py": f"def find(name):\n    return [n for n in open({path!r}) if name in n]",
+        "two/user.py": f"from . import find\n{use}",
+    }
+    found = findings([stub, make_wheel(tmp_path, sources, name="two")], "lookalike-library")
 
     assert [finding.severity for finding in found] == expected
     assert all(finding.reproduce == "import stub, two" for finding in found)

@@ -33,6 +33,7 @@ def test_the_first_library_of_a_name_is_taken(pair, tmp_path):
     assert imported(site, "two", "one").stdout == "2\n"
     assert (finding.severity, finding.evidence) == ("error", ("answer",))
     assert "After import one, two/libtwo.so" in finding.detail
+    assert "import two before one" in str(finding.fix)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,20 @@ def test_the_same_symbols(pair, tmp_path, soname, value, expected):
 
     assert imported(install(tmp_path / "env", *wheels), "one", "two").stdout == f"{value}\n"
     assert [finding.severity for finding in duplicates(*wheels)] == expected
+
+
+def test_one_build_with_two_run_paths_is_one_library(compiler, tmp_path):
+    first, then = (
+        compiler.library("libcore.so", "answer.c", "-rpath", folder, defines=("VALUE=2",))
+        for folder in ("$ORIGIN/a", "$ORIGIN/b")
+    )
+    user = compiler.library(
+        "libtwo.so", "answer.c", then, "-rpath", "$ORIGIN", defines=("ASK=ask_two",)
+    )
+    wheels = package(tmp_path, "one", first), package(tmp_path, "two", user, then)
+
+    assert imported(install(tmp_path / "env", *wheels), "one", "two").stdout == "2\n"
+    assert duplicates(*wheels) == []
 
 
 def test_extension_modules_may_share_a_name(compiler, tmp_path):
@@ -79,7 +94,8 @@ def test_one_path_in_two_packages(compiler, tmp_path):
         make_wheel(tmp_path, {"x/libx.so.1": compiler.library("libx.so.1", source)}, name=name)
         for name, source in (("one", "supplier.c"), ("two", "zstd_like.c"))
     ]
-    install(tmp_path / "env", *wheels)
+    app = make_wheel(tmp_path, {"app.py": ""}, name="app", requires=["two"])
+    install(tmp_path / "env", *wheels, app)
     (finding,) = of_rule(audit(environment=tmp_path / "env"), "duplicate-library")
 
     assert "at one path" in finding.message

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +19,9 @@ _STUB = re.compile(r"(lib\w+?)[-_]?(?:stubs?|shim|fake|dummy|mock)", re.IGNORECA
 _LISTS_LIBRARIES = re.compile(
     rb"""/proc\b.{0,60}/maps\b|["']/maps["']|memory_maps|dl_iterate_phdr|dllist|_dyld_get_"""
 )
+_DEFINITION = re.compile(rb"\bdef (\w+)")
+_NEARBY = 400
+"""How many bytes of source after the listing are taken to be part of the search."""
 
 
 class Search(NamedTuple):
@@ -108,18 +111,29 @@ def _search_for(lookalike: Lookalike, graph: LinkGraph) -> Search | None:
 
 
 def _searching_member(package: Package, library: str) -> str:
-    """Return the member that lists the loaded libraries, if the package names this library.
+    """Return the member that lists the loaded libraries in search of this one, if there is one.
 
-    The search and the name that it is given are often in different modules of one package.
+    Either that member holds the name, or some module passes the name to the function that lists.
     """
     bare = library.removeprefix("lib")
     # A search for `libcudart.so` passes over the stub.
-    literal = re.compile(rb"""["'][/^*]?(?:lib)?%s\*?["']""" % re.escape(bare.encode()))
-    sources, listers = package.distribution.sources, package.source_index.library_listers
-    listers = tuple(member for member in listers if _LISTS_LIBRARIES.search(sources[member]))
-    if not listers:
-        return ""
-    for member in (*listers, *sources):
-        if contains(text := sources[member], bare) and literal.search(text):
-            return member if member in listers else listers[0]
+    literal = rb"""["'][/^*]?(?:lib)%s%s\*?["']"""
+    whole, either = (literal % (mark, re.escape(bare.encode())) for mark in (b"", b"?"))
+    sources = package.distribution.sources
+    for member in package.source_index.library_listers:
+        text = sources[member]
+        for listing in _LISTS_LIBRARIES.finditer(text):
+            definitions = list(_DEFINITION.finditer(text, 0, listing.start()))
+            start = definitions[-1].start() if definitions else 0
+            nearby = text[start : listing.end() + _NEARBY]
+            if re.search(whole, text) or re.search(either, nearby):
+                return member
+            if definitions and _is_passed(sources, definitions[-1][1], either):
+                return member
     return ""
+
+
+def _is_passed(sources: Mapping[str, bytes], function: bytes, literal: bytes) -> bool:
+    """Return whether any module calls a function with a literal, which is a regular expression."""
+    call = re.compile(rb"\b%s\([^()]{0,200}?%s" % (function, literal))
+    return any(contains(text, function) and call.search(text) for text in sources.values())

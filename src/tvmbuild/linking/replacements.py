@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from tvmbuild.binary.code import comparison
 from tvmbuild.linking.loader import Binding
+from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
 from tvmbuild.linking.packages import Node
 
 _HASH = re.compile(r"-[0-9a-f]{8}(?=[.-])")
@@ -36,6 +38,19 @@ def is_replaced(binding: Binding) -> bool:
     if symbol.version is not None:
         return _have_same_versioned_api(meant, winner)
     return not symbol.name.startswith("_Z") and _is_whole_replacement(meant, winner)
+
+
+def have_same_code(first: Node, second: Node) -> bool:
+    """Return whether two libraries differ only in the likes of run paths and debugging data."""
+    if not (is_readable(first) and is_readable(second)):
+        return False
+
+    def compare() -> bool:
+        with MachineCode() as code:
+            return comparison.have_equal_code(code.layout(first), code.layout(second))
+
+    has_same_api = first.exports.has_same_sizes(second.exports)
+    return has_same_api and kept("same code", (first, second), (), bool, compare)
 
 
 def lacking(meant: Node, winner: Node, users: Iterable[Node]) -> list[str]:

@@ -8,6 +8,7 @@ from tvmbuild.binary import Symbol
 from tvmbuild.linking.loader import Process
 from tvmbuild.linking.orders import Processes, loaded_by
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.linking.replacements import abi_name, have_same_code
 from tvmbuild.linking.split_wheels import are_one_release
 
 
@@ -22,6 +23,8 @@ class Substitution(NamedTuple):
     """The libraries that ask for it by name."""
     lacking: Sequence[tuple[Node, Symbol]]
     """The imports that are left with no definition, each with its library."""
+    is_same_code: bool = False
+    """The two libraries have the same code. It is read only if their name has no ABI version."""
 
 
 def find(processes: Processes) -> list[Substitution]:
@@ -51,7 +54,8 @@ def find(processes: Processes) -> list[Substitution]:
         for name, taken, own, users in candidates:
             if process.link_map.find(taken.machine, name, None) is taken:
                 lacking = list(_lacking(process, order[1], name, taken, own))
-                found.append(Substitution(order, name, taken, own, users, lacking))
+                is_same = own is not None and not abi_name(name) and have_same_code(taken, own)
+                found.append(Substitution(order, name, taken, own, users, lacking, is_same))
     return found
 
 

@@ -82,7 +82,7 @@ class Comparison:
                     users[used] = place
                     pending.append(used)
             if len(pending) > MAX_PLACES:
-                is_alike = is_alike if _have_equal_code(self._one, self._other) else None
+                is_alike = is_alike if have_equal_code(self._one, self._other) else None
                 break
         self._settled |= {place: is_alike for place in pending if place not in self._settled}
         return is_alike
@@ -126,7 +126,7 @@ def _local_places(
     return True, places
 
 
-def _have_equal_code(one: Layout, other: Layout) -> bool:
+def have_equal_code(one: Layout, other: Layout) -> bool:
     """Return whether two libraries have the very same code and constants."""
 
     def contents(layout: Layout) -> Iterator[bytes]:

@@ -22,7 +22,6 @@ _ONLY_IN_TVM = re.compile(r"_ZNK?3tvm(?!3ffi)|TVM(?!FFI)")
 _MOST_LISTED = 5
 _FOREIGN_CODE = "The name promises no stable ABI, so the other package runs foreign code."
 _RENAME = for_author("give one a name of its own, as auditwheel does")
-_SEPARATE = advice("keep them in separate environments")
 
 
 class _Duplicate(NamedTuple):
@@ -36,6 +35,8 @@ class _Duplicate(NamedTuple):
     fix: Fix
     loads: Sequence[LoadStep]
     evidence: Sequence[str] = ()
+    is_ordered: bool = False
+    """It takes the `loads` in their order."""
 
     @property
     def rank(self) -> tuple[int, int, bool, int, int]:
@@ -66,11 +67,9 @@ def _finding(run: Run, causes: list[_Duplicate]) -> tuple[Subject, Finding, Sequ
     blamed, rest = (other, one) if run.subjects[other.package].judged else (one, other)
     also = sorted({cause.other.file for cause in causes} - {other.file})
     severity, unknown = steps.graded(worst.harm, worst.loads)
-    subject, fix = run.subjects[blamed.package], worst.fix
-    if severity == Severity.ERROR and any(
-        run.subjects[n.package].is_in_place for n in (one, other)
-    ):
-        fix = pip_advice.removal_of_either(run.graph, one.package, other.package) | fix
+    subject = run.subjects[blamed.package]
+    reorder = _other_order(worst, causes) if severity == Severity.ERROR else Fix()
+    fix = separation(run, severity, one.package, other.package) | reorder | worst.fix
     finding = subject.finding(
         "duplicate-library",
         severity,
@@ -84,6 +83,23 @@ def _finding(run: Run, causes: list[_Duplicate]) -> tuple[Subject, Finding, Sequ
         scenario=steps.scenario_of(worst.loads),
     )
     return subject, finding, worst.loads
+
+
+def separation(run: Run, severity: Severity, one: Package, other: Package) -> Fix:
+    """Return the way to part two packages: for an error in an install, to uninstall either."""
+    is_in_place = any(run.subjects[package].is_in_place for package in (one, other))
+    if severity == Severity.ERROR and is_in_place:
+        return pip_advice.removal_of_either(run.graph, one, other)
+    return advice("keep them in separate environments")
+
+
+def _other_order(worst: _Duplicate, causes: Sequence[_Duplicate]) -> Fix:
+    """Return the advice to swap two imports, if only this order leaves a symbol undefined."""
+    early, late = worst.loads
+    harmful = (cause for cause in causes if cause.harm == Severity.ERROR)
+    if all(cause.is_ordered and cause.loads[0].package is early.package for cause in harmful):
+        return advice(f"import {late.module} before {early.module}")
+    return Fix()
 
 
 def _listed(files: Sequence[str]) -> str:
@@ -137,8 +153,7 @@ def _second_ffi(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                 for_author(
                     f"link {other.package} to the libtvm_ffi of {FFI_DISTRIBUTION}, and bundle "
                     "no copy"
-                )
-                | _SEPARATE,
+                ),
                 _loads(run, one, other),
                 sorted(shared),
             )
@@ -156,7 +171,7 @@ def _two_tvms(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                 "each hold a TVM",
                 "Both register the same types and functions and define the same symbols, so "
                 "whichever is imported second aborts, or runs on the first one's code.",
-                _SEPARATE | for_author("build one on the other's TVM"),
+                for_author("build one on the other's TVM"),
                 _loads(run, one, other),
             )
 
@@ -172,7 +187,7 @@ def _same_name(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                     ("path",),
                     "install different files at one path",
                     "Whichever is installed last overwrites the other's library.",
-                    _SEPARATE,
+                    Fix(),
                     _loads(run, one, other),
                 )
     assert run.interpositions
@@ -185,16 +200,16 @@ def _same_name(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
         # Other libraries that are only ever opened by their paths can share a name in peace.
         for one, other in _rivals(nodes):
             if are_one_tvm_library(one, other) and not _identical(one, other):
-                loads, fix = _loads(run, one, other), _RENAME | _SEPARATE
+                loads = _loads(run, one, other)
                 yield _Duplicate(
-                    Severity.ERROR, one, other, *_named(name), _FOREIGN_CODE, fix, loads
+                    Severity.ERROR, one, other, *_named(name), _FOREIGN_CODE, _RENAME, loads
                 )
 
 
 def _loads(run: Run, *libraries: Node) -> list[LoadStep]:
-    """Return the loads of libraries that are a package's core, which it exists to load.
+    """Return the loads of libraries that their packages exist to load, such as a TVM.
 
-    Only a library that is unused beside others in use is taken not to be loaded.
+    Such a load counts as established, unless the library lies unused beside others that are used.
     """
     found = [steps.load_of(run, library) for library in libraries]
     return [
@@ -212,11 +227,10 @@ def _named(name: str) -> tuple[Key, str]:
 def _substituted(run: Run, swap: Substitution) -> Iterator[_Duplicate]:
     """Yield what comes of a package being given another's library: for each user that fails."""
     name, taken, own = swap.name, swap.taken, swap.own
-    if own is None or own.package is taken.package or _identical(taken, own):
+    if own is None or own.package is taken.package or swap.is_same_code or _identical(taken, own):
         return
     first = steps.load_of(run, taken, swap.order[:1])
     kept = f"The loader keeps one {name} in a process: the first."
-    fix = _RENAME | _SEPARATE
     lacking: dict[Node, set[str]] = defaultdict(set)
     for user, symbol in swap.lacking:
         lacking[user].add(symbol.name)
@@ -227,21 +241,32 @@ def _substituted(run: Run, swap: Substitution) -> Iterator[_Duplicate]:
             "needs, and fails with 'undefined symbol'."
         )
         loads = first, steps.load_of(run, user, swap.order[1:])
-        yield _Duplicate(Severity.ERROR, taken, own, *_named(name), why, fix, loads, sorted(names))
+        yield _Duplicate(
+            Severity.ERROR,
+            taken,
+            own,
+            *_named(name),
+            why,
+            _RENAME,
+            loads,
+            sorted(names),
+            is_ordered=True,
+        )
     sound = [steps.load_of(run, user, swap.order[1:]) for user in swap.users if user not in lacking]
     if sound:
         one, other = sorted((taken, own), key=lambda node: run.graph.packages.index(node.package))
         harm, why = _harm_with_all_symbols(swap, own)
         loads = first, min(sound, key=lambda step: step.rank)
-        yield _Duplicate(harm, one, other, *_named(name), f"{kept} {why}", fix, loads)
+        yield _Duplicate(harm, one, other, *_named(name), f"{kept} {why}", _RENAME, loads)
 
 
 def _harm_with_all_symbols(swap: Substitution, own: Node) -> tuple[Severity, str]:
     """Return the harm in getting another build that has every symbol which is asked of it."""
+    asked = [s for user in swap.users for s in user.binary.imports if s.name in own.exports]
+    has_symbol_versions = bool(asked) and all(symbol.version for symbol in asked)
     is_windows = own.binary.format == "pe"
-    if not (is_windows or abi_name(swap.name)):
+    if not (is_windows or abi_name(swap.name) or has_symbol_versions):
         return Severity.ERROR, _FOREIGN_CODE
-    asked = (s for user in swap.users for s in user.binary.imports if s.name in own.exports)
     # The name of a C++ function does not change when the layout of its class does.
     is_promised = all(symbol.version or not symbol.name.startswith("_Z") for symbol in asked)
     if not is_windows and (is_promised or own.exports.has_same_sizes(swap.taken.exports)):

@@ -7,7 +7,7 @@ from tvmbuild.abi.duplicate_names import Name, Overlap
 from tvmbuild.abi.pybind11_types import probe
 from tvmbuild.audit.findings import Finding, Severity, counted
 from tvmbuild.audit.fixes import Fix, advice, for_author
-from tvmbuild.audit.rules.sets import duplicate_library, pip_advice, steps
+from tvmbuild.audit.rules.sets import duplicate_library, steps
 from tvmbuild.audit.rules.sets.steps import LoadStep
 from tvmbuild.audit.subjects import Run, Subject
 from tvmbuild.binary.mangling import demangle
@@ -16,8 +16,6 @@ from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.machine_code import is_readable
 
 __all__ = ["check", "probe"]
-
-_SEPARATE = advice("keep them in separate environments")
 
 
 class _Verdict(NamedTuple):
@@ -62,7 +60,7 @@ def _judge(run: Run, overlap: Overlap) -> _Verdict | None:
 
 
 def _with_pybind11(overlap: Overlap, loads: Sequence[LoadStep]) -> _Verdict:
-    cure = for_author("register the types with py::module_local() in either package") | _SEPARATE
+    cure = for_author("register the types with py::module_local() in either package")
     refusal = "the second import fails with 'generic_type: type is already registered'"
     if fatal := [name for name in overlap.names if name.may_override == (False, False)]:
         why = f"The two share pybind11's table of types, so {refusal}."
@@ -77,7 +75,6 @@ def _with_pybind11(overlap: Overlap, loads: Sequence[LoadStep]) -> _Verdict:
 def _with_tvm_ffi(graph: LinkGraph, overlap: Overlap, loads: Sequence[LoadStep]) -> _Verdict | None:
     one, other, names, _ = overlap
     cure = for_author("give each package's names a prefix of its own, or register them in only one")
-    cure |= _SEPARATE
     if fatal := [name for name in names if name.may_override == (False, False)]:
         why = (
             "tvm-ffi has one table of each in a process. It refuses the second registration while "
@@ -132,11 +129,9 @@ def _finding(run: Run, verdict: _Verdict) -> tuple[Subject, Finding]:
         more = f" and {counted(len(verdict.names) - 1, 'other name')}" if verdict.names[1:] else ""
         verb = "both register" if is_readable(one) else "may both register"
         what = f"{verb} the {kind} {shown}{more}"
-    fix, (severity, unknown) = verdict.cure, steps.graded(verdict.harm, verdict.loads)
-    if severity == Severity.ERROR and any(
-        run.subjects[n.package].is_in_place for n in (one, other)
-    ):
-        fix = pip_advice.removal_of_either(run.graph, one.package, other.package) | fix
+    (severity, unknown), fix = steps.graded(verdict.harm, verdict.loads), verdict.cure
+    if severity == Severity.ERROR:
+        fix = duplicate_library.separation(run, severity, one.package, other.package) | fix
     subject = run.subjects[blamed.package]
     return subject, subject.finding(
         "duplicate-registration",
