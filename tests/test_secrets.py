@@ -81,6 +81,9 @@ PLACES = {
     "project's path": {
         "pyproject.toml": PROJECT.replace('"demo"', f'"demo @ http://HOST/SECRET/{WHEEL}"')
     },
+    "variable in a project": {
+        "pyproject.toml": PROJECT.replace('"demo"', f'"demo @ http://HOST/${{PLANTED}}/{WHEEL}"')
+    },
     "script's index": {
         "job.py": '# /// script\n# dependencies = ["demo"]\n'
         '# tool.uv.index = [{url = "http://HOST/SECRET", default = true}]\n# ///'

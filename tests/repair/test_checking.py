@@ -64,6 +64,7 @@ def test_a_result_that_does_worse_is_not_written(checked, modules, option):
     [
         ("no-such-runner -q", "exit status 127"),
         ("python -c 'import demo; assert False'", "AssertionError"),
+        ("python -c 'import demo; assert False' | tee log", "AssertionError"),
         (f"PYTHONPATH=src {sys.executable} -c 'import demo'", "without using the installed wheel"),
     ],
 )

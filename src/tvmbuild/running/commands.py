@@ -43,7 +43,7 @@ class Command:
         ):
             (home := Path(scratch, "home")).mkdir()
             checkouts.copy(self.folder, files, copy := Path(scratch, "project"))
-            shell = ["/bin/sh", "-c", self.line.replace("{project}", shlex.quote(str(copy)))]
+            shell = _shell(self.line.replace("{project}", shlex.quote(str(copy))))
             env = children.environment_of(python, home) | dict(variables)
             child = partial(processes.run, shell, env=env, cwd=copy, timeout=timeout)
             outcome = children.timed(self.name, label, child)
@@ -72,6 +72,12 @@ class Command:
                     "use a folder that holds only the project or its tests",
                 )
         return files
+
+
+def _shell(line: str) -> list[str]:
+    """Return the command that runs a line, and fails with any part of a pipe, as before `| tee`."""
+    bash = shutil.which("bash") if "|" in line else None
+    return [bash, "-o", "pipefail", "-c", line] if bash else ["/bin/sh", "-c", line]
 
 
 @contextmanager

@@ -64,6 +64,8 @@ def releases(report):
         ("uv.lock", 'version = 1\nrequires-python = ">=3.11"\n', "cut off"),
         ("pylock.toml", 'lock-version = "1.0"\ncreated-by = "uv"\n', "packages"),
         ("r.txt", "base==1 \\\n", "cut off"),
+        ("r.txt", f"base==1 --hash=sha256:{'0' * 64} --hash=sha256:0f", "middle of a hash"),
+        ("uv.lock", 'version = 1\n[[package]]\nname = "base"\nversion = "1"\n', "needs base"),
         ("r.txt", "-e ./mistyped\n", "r.txt:1: there is no file or folder ./mistyped"),
         ("r.txt", "-e mistyped\n", "there is no file or folder"),
     ],
@@ -280,3 +282,10 @@ def test_a_mistyped_extra_or_group(server, run, installer, option):
     for files in ({"pyproject.toml": project}, {"pylock.toml": lock}):
         status, err = audit(run, files, option, "gup")
         assert (status, "gup" in err) == (2, True), err
+
+
+def test_a_project_that_another_tool_manages(server, run):
+    text = f'{MINE}dependencies = ["tool"]\n[tool.uv]\nmanaged = false'
+    _, report = audit(run, {"pyproject.toml": text, "poetry.lock": ""})
+    assert releases(report) == {"tool-2"}
+    assert "poetry.lock was not followed" in report["resolution_note"]

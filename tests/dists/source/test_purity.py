@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.dists.source.archives import make_sdist
+from tests.dists.source.archives import make_sdist, make_tree
 from tvmbuild.dists.source import purity
 
 HEAD = "import os, sys\nfrom setuptools import setup\n"
@@ -112,3 +112,9 @@ def test_a_damaged_or_huge_archive_is_doubted(tmp_path, monkeypatch):
         assert "it holds over" in purity.of_archive(archive)[1]
     archive.write_bytes(archive.read_bytes()[:150])
     assert purity.of_archive(archive) == (None, "it cannot be unpacked")
+
+
+def test_a_name_that_setup_py_uses_twice(tmp_path):
+    text = "NAME = 'real'\nfrom setuptools import setup\nsetup(name=NAME, packages=[NAME])"
+    make_tree(tmp_path, {"setup.py": text})
+    assert purity.of_tree(tmp_path)[0].name == "real"

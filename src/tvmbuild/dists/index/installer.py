@@ -117,7 +117,8 @@ class Installer:
         if (project := self.folder / "pyproject.toml").is_file():
             addresses += _DIRECT_ADDRESS.findall(project.read_text("utf-8", "replace"))
         addresses += self.uv_settings["link"]
-        redaction.remember_addresses(" ".join(addresses))
+        # uv fills in `${NAME}` in these too. This also remembers their secrets.
+        addresses = [*map(redaction.expand_variables, addresses)]
         keys = [*self.uv_settings["project-key"], *(name for name, _ in self._given)]
         return not (
             self.uv_settings.is_on("no-cache")
@@ -238,7 +239,9 @@ class Installer:
         env |= {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         done = _run([sys.executable, "-PE", "-Xutf8", guard, *arguments], env, None, text)
         if done.returncode:
-            said = "\n".join((done.stdout + done.stderr).strip().splitlines()[-25:])
+            lines = (done.stdout + done.stderr).strip().splitlines()
+            # pip warns of this feature, which tvmbuild asked for and the user did not.
+            said = "\n".join([line for line in lines if "fast-deps" not in line][-25:])
             raise UnresolvableError(f"cannot {action}:\n{said}")
         return done.stdout
 

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,7 @@ def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any]
     if not re.search(r"(?m)^[ \t]*\[\[package\]\]", documents.read_text(path)) and not is_script:
         raise ConfigError(f"{path} is empty or cut off: it locks no project", "uv lock")
     if not is_script and (path.name != "uv.lock" or not (folder / "pyproject.toml").exists()):
+        _refuse_cut_off(path)
         (alone := installer.scratch / "alone").mkdir(exist_ok=True)
         _write_project_for(documents.read_text(path), alone)
         return _export(spec, installer, alone, "--frozen", "--no-config"), True
@@ -179,6 +181,18 @@ def _export(
         if "sdist" in package and (uv.is_on("no-binary") or package["name"] in built):
             package.pop("wheels", None)
     return data
+
+
+def _refuse_cut_off(lock: Path) -> None:
+    """Raise if a package is needed by nothing: uv would export what is left of such a lock."""
+    text = documents.read_text(lock)
+    needed = set(re.findall(r'\{ *name *= *"([\w.-]+)"', text))
+    with suppress(*metadata.MALFORMED):  # uv says what is wrong with it.
+        for package in documents.read_toml(lock)["package"]:
+            is_local = {"editable", "virtual"}.intersection(package.get("source", ()))
+            if not (is_local or package["name"] in needed):
+                cause = f"nothing in it needs {package['name']}"
+                raise ConfigError(f"{lock} is cut off: {cause}", "uv lock")
 
 
 def _write_project_for(lock: str, folder: Path) -> None:

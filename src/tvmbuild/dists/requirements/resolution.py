@@ -28,6 +28,7 @@ from tvmbuild.errors import ConfigError, FetchError
 _FOR_UV = ("no-binary", "only-binary", "constraint", "requirement")
 """The options of pip that uv takes as they are. The installer hands it the indexes."""
 _REPOSITORIES = ("git+", "hg+", "svn+", "bzr+")
+_OTHER_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock")
 _Lock = tuple[dict[str, Any], Path]
 """A pylock, and the folder from which its paths start."""
 
@@ -75,10 +76,13 @@ class Resolver:
         (self.installer.scratch / "pins.txt").write_text("\n".join(pins), "utf-8")
         if spec.is_lock:
             packages = self._of_lock()
-        elif spec.document and os.environ.get("TVMBUILD_INSTALLER", "").lower() != "pip":
+        elif spec.document and self._is_for_uv_sync:
             packages = self._of_project(pins)
         else:
             packages = self._of_lines_without_unreachable()
+        for lock in (path.with_name(name) for path in spec.projects for name in _OTHER_LOCKS):
+            if lock.exists() and not lock.with_name("uv.lock").exists():
+                self._remark = f"{lock.name} was not followed: export it to audit its releases"
         return Install(tuple(packages), self._remark)
 
     def releases(self, name: str) -> list[Version]:
@@ -270,6 +274,11 @@ class Resolver:
             if listed and "wheels" in package:  # An installer takes only a file that --hash names.
                 package["wheels"] = [wheel for wheel in package["wheels"] if wheel in listed]
         return pylock.select(data, locate, self.spec.interpreter)
+
+    @property
+    def _is_for_uv_sync(self) -> bool:
+        is_unmanaged = self.installer.uv_settings.last("managed") == str(False)
+        return not (is_unmanaged or os.environ.get("TVMBUILD_INSTALLER", "").lower() == "pip")
 
     @property
     def _groups(self) -> list[str]:

@@ -156,3 +156,5 @@ def _logical_lines(path: Path, text: str) -> Iterator[tuple[Location, str]]:
             parts = []
     if parts:
         raise ConfigError(f"{path} is cut off: its last line ends in a backslash")
+    if re.search(r"--hash[= ]sha256:[0-9a-f]{0,63}\Z", text[-100:]):
+        raise ConfigError(f"{path} is cut off: it ends in the middle of a hash")

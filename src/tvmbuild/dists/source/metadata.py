@@ -178,13 +178,16 @@ def _setup_arguments(folder: Path) -> dict[str, Any]:
     if len(calls) != 1:
         return {"**": ...} if module.body else {}
     names = [node.id for node in nodes if isinstance(node, ast.Name)]
+    stored = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
     assigned = {_last_name(n.targets[0]): n.value for n in module.body if isinstance(n, ast.Assign)}
     arguments: dict[str, Any] = {}
     for keyword in calls[0].keywords:
         value = keyword.value
-        # A name that is written once and read once cannot have been changed in between.
-        if isinstance(value, ast.Name) and names.count(value.id) == 2:
-            value = assigned.get(value.id, value)
+        if isinstance(value, ast.Name) and value.id in assigned:
+            # A list may be changed by any other use of its name, and a string only by assignment.
+            is_fixed = isinstance(assigned[value.id], ast.Constant) and stored.count(value.id) == 1
+            if is_fixed or names.count(value.id) == 2:
+                value = assigned[value.id]
         try:
             arguments[keyword.arg or "**"] = ast.literal_eval(value)
         except MALFORMED:
