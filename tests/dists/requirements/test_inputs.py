@@ -119,10 +119,10 @@ def test_an_sdist_passes_if_it_is_plain_or_accepted(server, run, installer, tmp_
     Path("r.txt").write_text("native")
     status, out, err = run("-r", "r.txt", "--constraints", "c.txt")
     assert (status, Path("c.txt").exists(), "passes" in err) == (1, False, False)
-    assert 'accept-unread = ["native"]' in out and "not read: native" in out.splitlines()[-1]
+    assert 'accept-unread = ["native"]' in out and "not read: native" in out.splitlines()[0]
     Path("tvmbuild.toml").write_text('schema = 1\naccept-unread = ["Native"]')
     status, out, err = run("-r", "r.txt", "--constraints", "c.txt")
-    assert (status, "not read: native" in out.splitlines()[-1]) == (0, True)
+    assert (status, "not read: native" in out.splitlines()[0]) == (0, True)
     assert "native could not be read" in err and "install passes" not in Path("c.txt").read_text()
 
 
