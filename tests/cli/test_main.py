@@ -46,7 +46,7 @@ def test_the_audits_options_stay_and_are_documented(capsys):
         *("--help", "--together", "--env", "--target", "--recipes", "--with", "--platform"),
         *("--no-cache", "--fail-on", "--policy", "--no-policy", "--baseline", "--save-baseline"),
         *("--format", "--output", "--verbose", "--python"),
-        *("--requirement", "--extra", "--group", "--constraints", "--each"),
+        *("--requirement", "--extra", "--group", "--constraints", "--each", "--confirm"),
     }
     assert {*re.findall(r"^\| (?:`-\w`, )?`(--[\w-]+)", page, re.MULTILINE), "--help"} == options
 
