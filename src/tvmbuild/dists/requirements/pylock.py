@@ -76,6 +76,9 @@ def select(
             for file in (entry.get("sdist"), entry.get("archive"), *entry.get("wheels", ())):
                 if file is not None and not file.get("hashes"):
                     file["hashes"] = {"": ""}
+            # packaging 26.1 does not unquote a name that it takes from a URL, as with `%2Bcpu`.
+            for wheel in entry.get("wheels", ()):
+                wheel.setdefault("name", filename_of(wheel.get("url") or wheel["path"]))
             # Only a wheel's name matters, and old sdists have names that are no longer valid.
             if "sdist" in entry:
                 entry["sdist"]["name"] = f"{entry['name']}-{entry.get('version', 0)}.tar.gz"
