@@ -289,3 +289,12 @@ def test_a_project_that_another_tool_manages(server, run):
     _, report = audit(run, {"pyproject.toml": text, "poetry.lock": ""})
     assert releases(report) == {"tool-2"}
     assert "poetry.lock was not followed" in report["resolution_note"]
+
+
+@pytest.mark.parametrize(
+    ("pin", "release"), [("my-env", "tool-2"), ("cpython-3.30.1-linux-x86_64-gnu", "tool-1")]
+)
+def test_other_spellings_in_python_version(server, run, pin, release):
+    needs = ["tool<2; python_version == '3.30'", "tool>1; python_version != '3.30'"]
+    text = f"{MINE}dependencies = {needs}"
+    assert releases(audit(run, {"pyproject.toml": text, ".python-version": pin})[1]) == {release}

@@ -18,7 +18,9 @@ from tvmbuild.dists.source.stand_ins import Overlay, workspace_of
 from tvmbuild.errors import ConfigError, FetchError, UsageError
 
 _SCRIPT_BLOCK = re.compile(r"(?m)^# /// script\n((?:^#(?: .*)?\n)*?)^# ///$")
-_PYTHON = re.compile(r"(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)")
+_PYTHON = re.compile(r"(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)(?:-\w+-\w+-\w+)?")
+# pyenv also writes the name of an environment in .python-version, and uv passes over that.
+_ENVIRONMENT_NAME = re.compile(r"(?!(c?python|pypy|graalpy|pyodide)(\b|\d))[A-Za-z][\w.-]*")
 
 
 def check(path: Path, spec: InstallSpec) -> bool:
@@ -82,6 +84,8 @@ def pinned_python(folder: Path) -> str | None:
         if lines := re.findall(r"(?m)^[^#\s]\S*", metadata.read_text(parent, ".python-version")):
             if found := _PYTHON.fullmatch(lines[0]):
                 return found[1]
+            if _ENVIRONMENT_NAME.fullmatch(lines[0]):
+                break
             raise UsageError(
                 f"{parent / '.python-version'} names {lines[0]!r}, which is no version of CPython",
                 "give the version to audit for, as in --python 3.12",
@@ -117,7 +121,8 @@ def export_lock(spec: InstallSpec, installer: Installer) -> tuple[dict[str, Any]
 
 
 def out_of_date(lock: Path, cause: str) -> ConfigError:
-    return ConfigError(f"{lock} is out of date, so `uv sync` would rewrite it:\n{cause}", "uv lock")
+    fix = "uv lock" if lock.name == "uv.lock" else f"uv lock --script {source_of(lock)}"
+    return ConfigError(f"{lock} is out of date, so `uv sync` would rewrite it:\n{cause}", fix)
 
 
 def source_of(lock: Path) -> Path:

@@ -131,9 +131,11 @@ class Resolver:
         try:
             with Resolver(spec) as resolver:
                 wanted = resolver._of_project(())
-        except UnresolvableError:
-            raise
-        except FetchError:
+        except FetchError as error:
+            # The version that stands in for a source tree's may be the cause of a conflict.
+            is_exact = not any(p.kind == "directory" or p.is_linked for p in locked)
+            if is_exact and isinstance(error, UnresolvableError):
+                raise
             self._remark = doubt
             return
         before, after = _releases(locked), _releases(wanted)
