@@ -1,6 +1,7 @@
 """A repeat audit of an environment is answered from the cache, until one of its files changes."""
 
 import builtins
+import errno
 import io
 import os
 import time
@@ -10,6 +11,7 @@ import pytest
 from tests.audit.packages import install, package
 from tests.auditing import audit
 from tvmbuild.audit.policy.settings import Policy, Settings
+from tvmbuild.dists import scanning
 
 
 @pytest.fixture
@@ -84,3 +86,14 @@ def test_a_change_to_one_package_reads_no_other(site, compiler, tmp_path):
     assert again == expected
     assert {"two/__init__.py", "two/liby.so"} <= read
     assert not any(name.startswith("one/") for name in read)
+
+
+def test_a_file_that_the_system_refused_once_is_tried_again(site):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scanning.mmap, "mmap", refuse)
+        assert audited(site)[0].exit_status() != 0
+
+    assert audited(site)[0].exit_status() == 0

@@ -18,6 +18,7 @@ from tvmbuild.cache import entries
 from tvmbuild.dists.facts_cache import FactsCache
 from tvmbuild.dists.located import WheelFile
 from tvmbuild.dists.wheel.reader import read_wheel
+from tvmbuild.errors import InputError
 
 # With a snapshot no result is kept, so each audit goes to the facts.
 audit = partial(any_audit, with_snapshot=True)
@@ -147,3 +148,14 @@ def test_nothing_is_cached_by_a_process_older_than_its_code(facts, wheel, monkey
     audit([wheel])
 
     assert not facts.exists()
+
+
+def test_a_wheel_that_is_replaced_during_an_audit_is_a_clear_error(facts, wheel, tmp_path):
+    FactsCache(all_probes()).read(WheelFile(wheel))
+    cached = FactsCache(all_probes()).read(WheelFile(wheel))
+    shutil.copy(make_wheel(tmp_path / "other", {}), wheel)
+
+    with pytest.raises(InputError, match="has changed"):
+        cached.sources["demo/__init__.py"]
+    with pytest.raises(InputError, match="has changed"), cached.contents.image("demo/libx.so"):
+        pass

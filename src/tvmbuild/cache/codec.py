@@ -8,6 +8,9 @@ from typing import Any
 
 import msgspec
 
+UNDECODABLE = (ValueError, TypeError, LookupError, msgspec.MsgspecError)
+"""What `decode` raises for bytes that are not of the shape."""
+
 
 def encode(value: object) -> bytes:
     """Return the value's bytes. Raises TypeError for a type that cannot be stored."""

@@ -5,6 +5,7 @@ not at hand stops it; the detail is then worked out, and the rule starts again. 
 keeps its functions pure in the same way.
 """
 
+import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -28,8 +29,10 @@ class Details:
     """What has been worked out about one distribution so far. The cache of facts keeps it."""
 
     def __init__(self, identity: str = "", stored: dict[str, msgspec.Raw] | None = None) -> None:
-        self.identity = identity or f"unknown {id(self)}"
+        self.identity = identity or os.urandom(16).hex()
         """Changes with its files. A question about two distributions has the other's in its key."""
+        self.is_lasting = bool(identity)
+        """False if the cache does not keep the distribution, whose identity then never recurs."""
         self._stored = stored or {}
         self._known: dict[str, Any] = {}
 
@@ -39,13 +42,15 @@ class Details:
         The result must be of the type `shape`, and depend only on the key and the distribution.
         """
         name = key if isinstance(key, str) else ascii(key)
-        if name not in self._known:
-            if name in self._stored:
+        if name not in self._known and name in self._stored:
+            try:
                 self._known[name] = codec.decode(self._stored[name], shape)
-            elif _may_read.get():
-                self._known[name] = work_out()
-            else:
+            except codec.UNDECODABLE:
+                del self._stored[name]
+        if name not in self._known:
+            if not _may_read.get():
                 raise _NotAtHand(lambda: self.get(name, shape, work_out))
+            self._known[name] = work_out()
         value: _T = self._known[name]
         return value
 

@@ -15,9 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
 from tvmbuild import deflate, storage
+from tvmbuild.cache import codec
 
 MAX_SIZE = 1 << 30
 
@@ -26,7 +25,7 @@ _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("elftools", "macholib", "packaging", "pefile")
 _IMPORTED_AT = time.time()
 _CHECKSUM_SIZE = 4
-_UNUSABLE = (OSError, ValueError, TypeError, LookupError, msgspec.MsgspecError)
+_UNUSABLE = (OSError, *codec.UNDECODABLE)
 
 
 def named(*key: object) -> Path:

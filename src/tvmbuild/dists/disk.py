@@ -43,14 +43,18 @@ class FilesOnDisk(Contents, Mapping[str, bytes]):
 
     @contextmanager
     def image(self, member: str) -> Iterator[Image]:
-        with (
-            self.path(member).open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
-        ):
-            yield image
+        with self.path(member).open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                raise changed_meanwhile(self.path(member))
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+                yield image
 
     def digest(self, member: str) -> str:
         return spell_digest("sha256", bytes.fromhex(storage.sha256_of(self.path(member))))
+
+
+def changed_meanwhile(path: Path) -> InputError:
+    return InputError(f"{path} has changed since it was first read", "run the command again")
 
 
 def statuses_of(files: Mapping[str, str]) -> Statuses:

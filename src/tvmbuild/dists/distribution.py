@@ -139,6 +139,8 @@ class Distribution:
     installed: bool = False
     links: frozenset[str] = frozenset()
     """The binaries that are installed as links to a file in another folder."""
+    is_provisional: bool = False
+    """The system refused a file that is there, so another attempt may find more in it."""
     contents: Contents = field(default_factory=Contents, repr=False, compare=False)
     details: Details = field(default_factory=Details, repr=False, compare=False)
 

@@ -71,6 +71,7 @@ class FactsCache:
         found = entries.load(entry, lambda data: self._restored(data, located))
         if found is None:
             found = located.read(self._probes)
+            located.was_refused = found.is_provisional
             if not located.is_current():
                 return found
             entries.save(entry, partial(self._summary, found))

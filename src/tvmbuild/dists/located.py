@@ -9,7 +9,7 @@ import marshal
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ MIN_KEPT_SIZE = 1 << 20
 @dataclass(eq=False)
 class Located(ABC):
     path: Path
+    was_refused: bool = field(default=False, init=False)
+    """The system refused one of its files, perhaps for a lack of memory or of descriptors."""
 
     @property
     def identity(self) -> str | None:
@@ -37,7 +39,7 @@ class Located(ABC):
 
     def is_current(self) -> bool:
         """Return whether facts that have been read since may be kept under its `identity`."""
-        return True
+        return not self.was_refused
 
     @abstractmethod
     def read(self, probes: Sequence[Probe] = ()) -> Distribution: ...

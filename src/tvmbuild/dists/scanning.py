@@ -98,6 +98,7 @@ def _scan(
     others = NonBinaries()
     platforms = metadata.platforms if metadata else frozenset()
     parsed: dict[tuple[int, int], tuple[Native, ...]] = {}
+    is_provisional = False
     for name, file in sorted(files.items()):
         status = statuses[name]
         try:
@@ -116,16 +117,17 @@ def _scan(
             else:
                 others.unreadable[name] = non_binaries.HUGE_SOURCE
             members[name] = Member(name, status.st_size, digests.get(name, ""))
-        except FileNotFoundError:
-            if LIBRARY_NAME.search(name):
+        except OSError as error:
+            is_provisional |= error is not status
+            if not isinstance(error, FileNotFoundError):
+                others.unreadable[name] = error.strerror or str(error)
+            elif LIBRARY_NAME.search(name):
                 is_link = Path(file).is_symlink()
                 others.unreadable[name] = (
                     "it is a link to nothing" if is_link else "the file is gone"
                 )
-        except binary.MalformedError as error:
+        except (binary.MalformedError, ValueError) as error:
             others.unreadable[name] = str(error)
-        except (OSError, ValueError) as error:
-            others.unreadable[name] = getattr(error, "strerror", None) or str(error)
     contents = FilesOnDisk(files)
     return Distribution(
         path=path,
@@ -136,6 +138,7 @@ def _scan(
         unreadable=others.unreadable,
         unjudged=tuple(others.unjudged),
         archived=others.archived,
+        is_provisional=is_provisional,
         contents=contents,
     )
 

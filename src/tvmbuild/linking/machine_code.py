@@ -63,4 +63,6 @@ def kept(
     """
     files = [(n.package.distribution.details.identity, n.member, n.binary.arch) for n in libraries]
     digest = hashlib.sha256(ascii((files, about)).encode()).hexdigest()
-    return libraries[0].package.distribution.details.get((question, digest), shape, read)
+    # An answer about a distribution that the cache does not keep could never be asked for again.
+    keepers = (library.package.distribution.details for library in libraries)
+    return min(keepers, key=lambda own: own.is_lasting).get((question, digest), shape, read)

@@ -8,6 +8,7 @@ from pathlib import Path
 from zipfile import ZipInfo
 
 from tvmbuild.binary import Image
+from tvmbuild.dists.disk import changed_meanwhile
 from tvmbuild.dists.distribution import Contents, Member
 from tvmbuild.dists.wheel.archive import Archive
 from tvmbuild.dists.wheel.limits import CorruptMemberError
@@ -35,7 +36,9 @@ class ZippedContents(Contents):
     @contextmanager
     def image(self, member: str) -> Iterator[Image]:
         with self.open() as archive:
-            entry = next(e for e in reversed(archive.entries) if e.filename == member)
+            entry = next((e for e in reversed(archive.entries) if e.filename == member), None)
+            if entry is None:
+                raise changed_meanwhile(self.wheel)
             with inflated(archive.chunks(entry), entry.file_size) as image:
                 yield image
 
@@ -50,6 +53,8 @@ class _Texts(Mapping[str, bytes]):
         self._wheel, self._names = wheel, names
 
     def __getitem__(self, name: str) -> bytes:
+        if name in self._names and name not in self._inflated:
+            raise changed_meanwhile(self._wheel.wheel)
         return self._inflated[name]
 
     def __contains__(self, name: object) -> bool:
