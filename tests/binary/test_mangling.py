@@ -69,6 +69,8 @@ def test_demangle():
             "f()::{lambda(void (*)(int))#2}::operator()(void (*)(int)) const",
         ),
         ("_Z1fDn", "f(decltype(nullptr))"),
+        ("_ZGTtNSt11logic_errorD1Ev", "transaction clone for std::logic_error::~logic_error()"),
+        ("_ZGTn1fv", "non-transaction clone for f()"),
     ],
 )
 def test_names_read_as_the_platforms_own_tools_show_them(name, readable):

@@ -1,9 +1,14 @@
 """The packed table of exports answers as a list of the same symbols does."""
 
+import struct
+from contextlib import suppress
+from itertools import product
+
 import pytest
 
 from tvmbuild import binary
-from tvmbuild.binary import Exports
+from tvmbuild.binary import Exports, MalformedError, elf
+from tvmbuild.binary.span import Span
 from tvmbuild.binary.symbols import gnu_hash
 from tvmbuild.cache import codec
 
@@ -42,3 +47,21 @@ def test_few_names_or_many(packed, count):
 
 def test_it_comes_back_from_the_cache_as_it_was(packed):
     assert list(codec.decode(codec.encode(packed), Exports)) == list(packed)
+
+
+def test_any_header_of_a_hash_table_gives_an_answer_or_a_clear_error(compiler):
+    whole = compiler.library("libx.so", "answer.c", "--hash-style=gnu").read_bytes()
+    reader = elf.Reader(Span(whole, 0, len(whole)))
+    reader.binary()
+    answered = 0
+    # The number of buckets, the first hashed symbol, and the size of the Bloom filter.
+    for header in product((0, 1, 2, 7, 0xFFFF_FFFF), repeat=3):
+        image = bytearray(whole)
+        struct.pack_into("<III", image, reader.table_at("DT_GNU_HASH"), *header)
+        with suppress(MalformedError):
+            exports = binary.read(bytes(image))[0].exports
+            assert "absent" not in exports
+            assert len(list(exports)) == len(exports)
+            answered += 1
+
+    assert answered

@@ -298,7 +298,7 @@ class Reader:
         buckets = self.words("I", start, length, what)
         start += 4 * length
         last = at_most(MAX_SYMBOLS, max(buckets, default=0), "symbols")
-        if last < first:
+        if last < first or not last:  # A bucket of 0 is empty.
             return _GnuHash(first, buckets, array("I"))
         while not self.words("I", start + 4 * (last - first), 1, what)[0] & 1:
             last = at_most(MAX_SYMBOLS, last + 1, "symbols")

@@ -32,6 +32,8 @@ _BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,2}_|Dp")
 _MSVC_BACK_REFERENCE = re.compile(r"\d")
 _MAX_BACK_REFERENCES = 24
 _MAX_LENGTH = 1024
+_CLONES = {"_ZGTt": "transaction clone", "_ZGTn": "non-transaction clone"}
+"""GCC makes these for transactional memory, and LLVM's demangler does not know them."""
 _ADJACENT_BRACKET = re.compile(r"(?<!\boperator)>(?=>)|\boperator<<(?=<)")
 _LAMBDA = re.compile(r"'lambda(\d*)'(\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))")
 
@@ -125,6 +127,9 @@ def demangle(name: str) -> str:
     back_references = (_MSVC_BACK_REFERENCE if is_msvc else _BACK_REFERENCE).findall(name)
     if len(back_references) > _MAX_BACK_REFERENCES:
         return name
+    if kind := _CLONES.get(name[:5]):
+        original = _demangled(f"_Z{name[5:]}")
+        return f"{kind} for {original}" if original else name
     import pycxxfilt
 
     try:
