@@ -1,13 +1,18 @@
 """`--confirm` runs each finding's statement, and settles the finding by what really happens."""
 
 import json
+import os
+import shutil
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from tests.audit.packages import install, package
 from tests.auditing import audit
+from tests.dists.test_unpacked_wheels import unpacked
 from tests.gate import run
 from tests.wheels import make_wheel
 from tvmbuild.audit import Severity
@@ -19,6 +24,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it watches glib
 
 NULL = "int *acme_slot(void) { return 0; }"
 OWN = "int *acme_slot(void) { static int x; return &x; }\nint ask(void) { return *acme_slot(); }"
+HEAVY_CHILD = """\
+import os, subprocess, sys
+eager = {**os.environ, "LD_BIND_NOW": "1"}
+subprocess.run([sys.executable, "-c", "import ctypes, decimal, socket, ssl"], env=eager)
+"""
 LOAD = """\
 import ctypes, os, pathlib
 pathlib.Path({mark!r}).write_text(os.environ["HOME"] + " " + os.getcwd())
@@ -58,8 +68,9 @@ def only(result, rule="symbol-collision"):
         (258, "", Severity.WARNING, None),
         (2, "library.ask()", Severity.NOTE, False),
         (258, "import not_installed", Severity.WARNING, None),
+        (258, HEAVY_CHILD, Severity.WARNING, None),
     ],
-    ids=["it crashes", "it binds and works", "it does not bind", "it fails otherwise"],
+    ids=["it crashes", "it binds and works", "it does not bind", "it fails otherwise", "a child"],
 )
 def test_a_warning_is_settled_by_its_run(pair, tmp_path, mode, then, severity, confirmed):
     site = install(tmp_path / "env", *pair(mode, then))
@@ -139,3 +150,54 @@ def test_a_name_from_a_wheel_cannot_become_code(pair, tmp_path, module):
     scenario = replace(finding.scenario, modules=("fine", module))
 
     assert replace(finding, scenario=scenario).reproduce is None
+
+
+@pytest.mark.parametrize("layout", ["venv", "conda", "prefix under another Python"])
+def test_each_layout_is_run_by_a_python_that_imports_from_it(pair, tmp_path, layout):
+    prefix, name = tmp_path / "above/env", "python{}.{}".format(*sys.version_info)
+    site = install(prefix, *pair(258))
+    site = site.parent.rename(site.parent.with_name(name)) / site.name
+    if layout == "venv":
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
+    elif layout == "conda":
+        (prefix / "bin").mkdir()
+        shutil.copy(sys.executable, prefix / "bin" / name)
+        for path in Path(os.__file__).parent.iterdir():
+            if path.name != "site-packages":
+                site.with_name(path.name).symlink_to(path)
+    else:
+        (prefix.parent / "bin").mkdir()
+        (prefix.parent / "bin/python3").symlink_to(sys.executable)
+
+    assert only(audit(environment=prefix, confirm=True)).confirmed
+
+
+def test_packages_for_a_python_that_is_not_here_are_refused(pair, compiler, tmp_path):
+    extension = {"old.cpython-30-x86_64-linux-gnu.so": compiler.library("old.so", "answer.c")}
+    site = install(tmp_path / "env", *pair(258), make_wheel(tmp_path, extension, name="old"))
+
+    with pytest.raises(UsageError, match=r"they are for python3\.0"):
+        audit(environment=site, confirm=True)
+
+
+def test_a_library_is_watched_under_each_of_its_names(pair, tmp_path):
+    site = install(tmp_path / "env", *pair(258))
+    (site / "victim/libvictim.so.1").symlink_to("libvictim.so")
+
+    assert only(audit(environment=site, confirm=True)).confirmed
+
+
+def test_an_unpacked_wheels_data_is_put_where_an_installer_puts_it(pair, compiler, tmp_path):
+    loud, _ = pair(258)
+    needed = compiler.library("libdata.so", "answer.c")
+    library = compiler.library(
+        "libvictim.so", compiler.snippet(OWN), needed, "-rpath", "$ORIGIN/../../.."
+    )
+    members = {
+        "victim/__init__.py": "import ctypes\nctypes.CDLL(__path__[0] + '/libvictim.so').ask()",
+        "victim/libvictim.so": library,
+        "victim-1.0.data/data/lib/libdata.so": needed,
+    }
+    victim = unpacked(make_wheel(tmp_path, members, name="victim"))
+
+    assert only(audit([loud, victim], together=True, confirm=True)).confirmed

@@ -3,7 +3,7 @@
 This is the only part of an audit that runs what it inspects.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tvmbuild.audit.confirmation import pythons
 from tvmbuild.audit.confirmation.watching import Watched, watch
-from tvmbuild.audit.findings import Finding, Severity
+from tvmbuild.audit.findings import Finding, Scenario, Severity
 from tvmbuild.audit.request import Progress
 from tvmbuild.audit.subjects import Run, Subject
 
@@ -35,10 +35,12 @@ def settled(
         def fails_anyway(finding: Finding, seen: Watched) -> bool:
             """Return whether the failure may have nothing to do with the finding."""
             assert finding.scenario
-            modules = dict.fromkeys(finding.scenario.modules)
-            if seen.has_timed_out or len(modules) == 1:
+            if seen.has_timed_out:
                 return seen.has_finished
-            controls = (watched(f"import {module}", False) for module in modules)
+            if len(set(finding.scenario.modules)) == 1:
+                # With no control, only a crash is laid to a binding: an exception has many causes.
+                return seen.has_finished or (seen.has_raised and bool(finding.scenario.binding))
+            controls = (watched(statement, False) for statement in _controls(finding.scenario))
             return any(not alone.succeeded and alone.ending == seen.ending for alone in controls)
 
         def settle(finding: Finding) -> Finding:
@@ -55,6 +57,13 @@ def settled(
             return _judged(finding, seen)
 
         return {subject: list(map(settle, own)) for subject, own in found.items()}
+
+
+def _controls(scenario: Scenario) -> Iterator[str]:
+    """Yield the statements in which each module does its part alone."""
+    for module in dict.fromkeys(scenario.modules):
+        is_called = scenario.call.startswith(f"{module}.")
+        yield f"import {module}; {scenario.call}()" if is_called else f"import {module}"
 
 
 def _judged(finding: Finding, seen: Watched) -> Finding:
@@ -102,4 +111,7 @@ def _is_its_failure(finding: Finding, seen: Watched) -> bool:
         return any(name and name.rpartition("/")[2] in seen.loader_error for name in names)
     if finding.rule in _OF_A_FAILING_LOAD or seen.ending.startswith("ModuleNotFoundError"):
         return False
+    assert finding.scenario
+    if finding.scenario.use and seen.ending.startswith("AttributeError: module "):
+        return False  # This release does not have the function that the advisory calls.
     return _has_loaded(finding, seen) and _has_bound(finding, seen)

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
+from itertools import dropwhile, product
 from pathlib import Path
 
 from tvmbuild.audit.confirmation.pythons import Python
@@ -14,6 +14,9 @@ from tvmbuild.running import children
 TIME_LIMIT = 120.0
 
 _FINISHED = "tvmbuild: the statement has finished"
+_TRACEBACK = "Traceback (most recent call last):"
+_PROLOGUE = "__import__('os').environ.pop('LD_DEBUG')"
+"""Keeps the programs that the statement starts from writing logs of their own."""
 _EVENT = re.compile(
     rb"\t(?:relocation processing: (?P<loaded>.+?)(?: \(lazy\))?$"
     rb"|file=(?P<unloaded>.+) \[\d+\];  destroying link map"
@@ -31,6 +34,8 @@ class Watched:
     has_timed_out: bool
     has_finished: bool
     """The statement itself came to its end, so that any failure was at the exit."""
+    has_raised: bool
+    """It ended with a Python exception, and not with a crash."""
     ending: str
     """The signal, or the last line of the output."""
     loader_error: str
@@ -50,18 +55,22 @@ def watch(python: Python, statement: str, *, bind_now: bool) -> Watched:
             variables["LD_LIBRARY_PATH"] = search_path
         if bind_now:
             variables["LD_BIND_NOW"] = "1"
-        arguments = ["-B", *python.arguments(f"{statement}\nprint({_FINISHED!r})")]
+        arguments = ["-B", *python.arguments(f"{_PROLOGUE}\n{statement}\nprint({_FINISHED!r})")]
         done = children.run_python(python.program, arguments, TIME_LIMIT, variables=variables)
-        # Each process has a log, named for its id. Those of its children are the smaller ones.
+        # Each process has a log, named for its id. Only a .pth file can start another.
         log = max(Path(scratch).iterdir(), key=lambda path: path.stat().st_size, default=None)
         loaded, bindings, is_complete = _read(log, python) if log else (set(), {}, False)
     lines = [line for line in done.tail if line.strip() and line != _FINISHED]
+    # Packages also print the loader's errors for libraries that they can do without.
+    traceback = [] if done.signal else [*dropwhile(_TRACEBACK.__ne__, lines)]
+    last_words = traceback or ([] if done.signal else lines[-1:])
     return Watched(
         succeeded=done.status == 0 and not done.timed_out,
         has_timed_out=done.timed_out,
         has_finished=_FINISHED in done.tail,
+        has_raised=bool(traceback) and done.status == 1,
         ending=done.signal or (lines[-1][:200] if lines else f"exit status {done.status}"),
-        loader_error="\n".join(filter(_LOADER_ERROR.search, () if done.signal else lines)),
+        loader_error="\n".join(filter(_LOADER_ERROR.search, last_words)),
         loaded=loaded,
         bindings=bindings,
         is_complete=is_complete,
@@ -70,17 +79,21 @@ def watch(python: Python, statement: str, *, bind_now: bool) -> Watched:
 
 def _read(log: Path, python: Python) -> tuple[set[str], dict[tuple[str, str], set[str]], bool]:
     """Return the libraries that stayed loaded, the bindings, and whether the log is whole."""
-    member = cache(lambda path: python.installed_path(os.fsdecode(path)))
-    loaded, bindings, is_complete = set(), defaultdict(set), False
+    files, by_files, is_complete = set(), defaultdict(set), False
     with log.open("rb") as lines:
         for event in filter(None, map(_EVENT.search, lines)):
             if event["name"]:
-                pair = member(event["user"]), member(event["winner"])
-                bindings[pair].add(event["name"].decode(errors="backslashreplace"))
+                name = event["name"].decode(errors="backslashreplace")
+                by_files[event["user"], event["winner"]].add(name)
             elif event["loaded"]:
-                loaded.add(member(event["loaded"]))
+                files.add(event["loaded"])
             elif event["unloaded"]:
-                loaded.discard(member(event["unloaded"]))
+                files.discard(event["unloaded"])
             else:
                 is_complete = True
+    bindings = defaultdict(set)
+    for (user, winner), names in by_files.items():
+        for pair in product(python.installed_paths(user), python.installed_paths(winner)):
+            bindings[pair] |= names
+    loaded = {path for file in files for path in python.installed_paths(file)}
     return loaded, bindings, is_complete
