@@ -99,3 +99,15 @@ def test_of_two_that_share_files_the_one_that_was_not_asked_for_goes(compiler, r
 
     assert remedy["commands"][0] == ["pip", "uninstall", "headless"]
     assert "uninstall" not in without_user["text"]
+
+
+def test_a_finding_in_the_baseline_has_the_users_fix_too(wheels, run, tmp_path):
+    site = install(tmp_path / "env", *wheels)
+    for info in site.glob("*.dist-info"):
+        (info / "INSTALLER").write_text("uv\n")
+    run("--env", site, "--save-baseline", "known.json")
+    report = json.loads(run("--env", site, "--baseline", "known.json", "--format=json")[1])
+    waived = [waiver["finding"]["fix"] for waiver in report["waived"]]
+
+    assert any("uv pip install" in fix for fix in waived)
+    assert not any("-Wl," in fix for fix in waived)

@@ -18,6 +18,6 @@ def audit(request: Request, progress: Progress = lambda _: None) -> Result:
     from tvmbuild.audit.pipeline import result_of
 
     result = result_of(request, progress)
-    if request.environment and result.findings:
+    if request.environment:
         return installers.worded(result, installers.of_environment(result, request.environment))
     return result

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tvmbuild.audit.fixes import Installer
-from tvmbuild.audit.results import Artifact, Result
+from tvmbuild.audit.results import Result
 
 
 def of_environment(result: Result, folder: Path) -> Installer:
@@ -23,9 +22,4 @@ def of_environment(result: Result, folder: Path) -> Installer:
 
 
 def worded(result: Result, installer: Installer) -> Result:
-    def own(artifact: Artifact) -> Artifact:
-        findings = (replace(f, fix=f.fix.for_installer(installer)) for f in artifact.findings)
-        return replace(artifact, findings=tuple(findings))
-
-    remedy = result.remedy and result.remedy.for_installer(installer)
-    return replace(result, artifacts=tuple(map(own, result.artifacts)), remedy=remedy)
+    return result.with_fixes(lambda fix: fix.for_installer(installer))

@@ -9,7 +9,7 @@ from tvmbuild.audit import installers
 from tvmbuild.audit.fixes import Installer
 from tvmbuild.audit.pipeline import result_of
 from tvmbuild.audit.request import Progress, Request
-from tvmbuild.audit.results import Artifact, FromSource, Installation, Origin, Result
+from tvmbuild.audit.results import FromSource, Installation, Origin, Result
 from tvmbuild.dists.index.urls import as_url, local_file
 from tvmbuild.dists.requirements import fetching, origins, reading
 from tvmbuild.dists.requirements.pylock import LockedPackage
@@ -64,14 +64,9 @@ class Auditor:
             for package in files
             if package.kind == "wheel"
         }
-
-        def placed(artifact: Artifact) -> Artifact:
-            findings = tuple(replace(f, fix=f.fix.with_arguments(pins)) for f in artifact.findings)
-            return replace(artifact, findings=findings, origin=places.get(artifact.path))
-
-        artifacts = tuple(map(placed, result.artifacts))
-        remedy = result.remedy and result.remedy.with_arguments(pins)
-        result = replace(result, artifacts=artifacts, remedy=remedy, resolution_note=install.remark)
+        result = result.with_fixes(lambda fix: fix.with_arguments(pins))
+        artifacts = tuple(replace(own, origin=places.get(own.path)) for own in result.artifacts)
+        result = replace(result, artifacts=artifacts, resolution_note=install.remark)
         return installers.worded(result, self._installer())
 
     def _installer(self) -> Installer:

@@ -1,7 +1,8 @@
 """The outcome of a whole audit."""
 
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,6 +101,22 @@ class Result:
     def findings(self) -> tuple[Finding, ...]:
         own = (finding for artifact in self.artifacts for finding in artifact.findings)
         return (*own, *self.policy_findings)
+
+    def with_fixes(self, edit: Callable[[Fix], Fix]) -> "Result":
+        """Return the result with every fix edited: the remedy and those of waived findings too."""
+
+        def edited(finding: Finding) -> Finding:
+            return replace(finding, fix=edit(finding.fix))
+
+        artifacts = tuple(
+            replace(
+                artifact,
+                findings=tuple(map(edited, artifact.findings)),
+                waived=tuple(replace(w, finding=edited(w.finding)) for w in artifact.waived),
+            )
+            for artifact in self.artifacts
+        )
+        return replace(self, artifacts=artifacts, remedy=self.remedy and edit(self.remedy))
 
     def whole_model(self) -> "Run":
         """Return the `model`. Raises InputError if any part of it could not be made."""

@@ -116,7 +116,10 @@ def _artifact(
     for finding, cause in findings:
         marked = replace(finding, fingerprint=fingerprints.fingerprint(series, finding, cause))
         left, taken = waivers.apply(marked, cause, distribution, before)
-        waived += taken
+        waived += (
+            replace(waiver, finding=install_fixes.for_user(judged.subject, waiver.finding))
+            for waiver in taken
+        )
         if left:
             with failures.of(distribution.path):
                 left = checking.with_trial_repair(judged.subject.run, left)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tvmbuild.audit.fixes import Fix, advice
+from tvmbuild.audit.fixes import Fix, for_author
 from tvmbuild.binary import Binary, Symbol
 
 HARMLESS_ON_WINDOWS = "Windows binds each import to a named DLL, so these cannot collide."
@@ -15,7 +15,7 @@ _HIDE = {
 
 
 def hiding_advice(binary: Binary) -> Fix:
-    return advice(_HIDE[binary.format])
+    return for_author(_HIDE[binary.format])
 
 
 def most_telling_first(symbols: Iterable[Symbol]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tvmbuild.audit.findings import Finding, Severity, counted
-from tvmbuild.audit.fixes import advice
+from tvmbuild.audit.fixes import for_author
 from tvmbuild.audit.rules.export_wording import HARMLESS_ON_WINDOWS, hiding_advice
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.linking.families.runtimes import embedded
@@ -34,7 +34,7 @@ def check(subject: Subject) -> Iterator[Finding]:
                 "functions and state from one and the rest from the other."
             )
         if binary.format == "elf":
-            fix = advice(f"add -Wl,--exclude-libs,ALL to the link, or {fix}")
+            fix = for_author(f"add -Wl,--exclude-libs,ALL to the link, or {fix}")
         *others, last = (runtime.name for runtime in runtimes)
         which = f"{', '.join(others)} and {last}" if others else last
         yield subject.finding(
