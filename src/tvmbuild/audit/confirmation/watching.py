@@ -91,7 +91,7 @@ def _read(log: Path, python: Python) -> tuple[set[str], dict[tuple[str, str], se
                 files.discard(event["unloaded"])
             else:
                 is_complete = True
-    bindings = defaultdict(set)
+    bindings: dict[tuple[str, str], set[str]] = defaultdict(set)
     for (user, winner), names in by_files.items():
         for pair in product(python.installed_paths(user), python.installed_paths(winner)):
             bindings[pair] |= names
