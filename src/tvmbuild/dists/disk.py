@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tvmbuild import storage
 from tvmbuild.binary import Image
-from tvmbuild.dists.distribution import Contents, spell_digest
+from tvmbuild.dists.distribution import Contents, changed_meanwhile, spell_digest
 from tvmbuild.errors import InputError
 
 Statuses = Mapping[str, os.stat_result | OSError | ValueError]
@@ -51,10 +51,6 @@ class FilesOnDisk(Contents, Mapping[str, bytes]):
 
     def digest(self, member: str) -> str:
         return spell_digest("sha256", bytes.fromhex(storage.sha256_of(self.path(member))))
-
-
-def changed_meanwhile(path: Path) -> InputError:
-    return InputError(f"{path} has changed since it was first read", "run the command again")
 
 
 def statuses_of(files: Mapping[str, str]) -> Statuses:

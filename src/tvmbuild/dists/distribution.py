@@ -174,6 +174,10 @@ class Distribution:
         return found
 
 
+def changed_meanwhile(path: Path) -> InputError:
+    return InputError(f"{path} has changed since it was first read", "run the command again")
+
+
 def installed_path(member: str) -> str:
     """Return a member's path below site-packages. Other `.data` folders keep their name."""
     return _IMPORTABLE_DATA.sub("", member, count=1) if ".data/" in member else member

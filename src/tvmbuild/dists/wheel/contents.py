@@ -8,8 +8,7 @@ from pathlib import Path
 from zipfile import ZipInfo
 
 from tvmbuild.binary import Image
-from tvmbuild.dists.disk import changed_meanwhile
-from tvmbuild.dists.distribution import Contents, Member
+from tvmbuild.dists.distribution import Contents, Member, changed_meanwhile
 from tvmbuild.dists.wheel.archive import Archive
 from tvmbuild.dists.wheel.limits import CorruptMemberError
 from tvmbuild.dists.wheel.spooling import inflated
