@@ -201,3 +201,20 @@ def test_an_unpacked_wheels_data_is_put_where_an_installer_puts_it(pair, compile
     victim = unpacked(make_wheel(tmp_path, members, name="victim"))
 
     assert only(audit([loud, victim], together=True, confirm=True)).confirmed
+
+
+def test_any_of_the_libraries_with_one_fault_confirms_it(compiler, tmp_path):
+    members = {"old/__init__.py": "from . import _b\nfrom . import _a\n"}
+    for name in ("_a", "_b"):
+        source = compiler.snippet(
+            'const char *names[] = {"numpy.core._multiarray_umath", "_ARRAY_API"};\n'
+            "void *PyImport_ImportModule(const char *);\n"
+            f"void *PyInit_{name}(void) {{ return PyImport_ImportModule(names[0]); }}"
+        )
+        members[f"old/{name}.so"] = compiler.library(f"{name}.so", source)
+    refusal = {"numpy/__init__.py": "raise ValueError('numpy.dtype size changed')"}
+    numpy = make_wheel(tmp_path, refusal, name="numpy", version="2.0.0")
+    site = install(tmp_path / "env", make_wheel(tmp_path, members, name="old"), numpy)
+    finding = only(audit(environment=site, confirm=True), "numpy-abi")
+
+    assert (finding.scenario.loads, finding.confirmed) == (("old/_a.so",), True)

@@ -14,6 +14,7 @@ from tvmbuild.audit.confirmation.watching import Watched, watch
 from tvmbuild.audit.findings import Finding, Scenario, Severity
 from tvmbuild.audit.request import Progress
 from tvmbuild.audit.subjects import Run, Subject
+from tvmbuild.dists.distribution import installed_path
 
 _OF_A_FAILING_LOAD = ("missing-library", "undefined-symbol")
 
@@ -88,7 +89,12 @@ def _with(finding: Finding, confirmed: bool | None, sentence: str) -> Finding:
 
 def _has_loaded(finding: Finding, seen: Watched) -> bool:
     assert finding.scenario
-    return seen.loaded.issuperset((*finding.scenario.loads, *(finding.scenario.binding or ())))
+    loads, binding = finding.scenario.loads, finding.scenario.binding
+    members = set(map(installed_path, finding.evidence))
+    # One library can stand for many with the same fault, and the import may meet another first.
+    if len(loads) == 1 and not binding and loads[0] in members:
+        return not seen.loaded.isdisjoint(members)
+    return seen.loaded.issuperset((*loads, *(binding or ())))
 
 
 def _has_bound(finding: Finding, seen: Watched) -> bool:
