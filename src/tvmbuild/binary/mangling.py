@@ -142,7 +142,8 @@ def demangle(name: str) -> str:
 
 def _as_gnu_spells(readable: str) -> str:
     """Return LLVM's text as `nm -C` and gdb spell it, since users copy patterns from those."""
-    readable = _ADJACENT_BRACKET.sub(r"\g<0> ", readable)
+    if ">>" in readable or "<<<" in readable:  # The search is slow, and few names need it.
+        readable = _ADJACENT_BRACKET.sub(r"\g<0> ", readable)
     readable = readable.replace("std::nullptr_t", "decltype(nullptr)")
     # LLVM counts a scope's lambdas as 'lambda', 'lambda0', 'lambda1', and GNU from #1.
     return _LAMBDA.sub(lambda found: f"{{lambda{found[2]}#{int(found[1] or -1) + 2}}}", readable)

@@ -218,6 +218,9 @@ class Exports(msgspec.Struct, dict=True):
         found = self.hashed.named(name) if self.hashed else ()
         if found:
             self._by_name[name] = found
+            # Finding a name takes about as long as decoding eight, so the rest are decoded at once.
+            if len(self._by_name) == _AT_A_TIME + len(self) // 8:
+                self._by_name.update(_by_name(self))
         return found
 
     def among(self, names: Collection[str]) -> set[str]:
@@ -279,7 +282,11 @@ class Exports(msgspec.Struct, dict=True):
     @cached_property
     def _by_name(self) -> dict[str, Sequence[Symbol]]:
         """The listed exports, and the hashed ones that have been looked up."""
-        found: dict[str, Sequence[Symbol]] = {}
-        for symbol in self.listed:
-            found[symbol.name] = (*found.get(symbol.name, ()), symbol)
-        return found
+        return _by_name(self.listed)
+
+
+def _by_name(symbols: Iterable[Symbol]) -> dict[str, Sequence[Symbol]]:
+    found: dict[str, Sequence[Symbol]] = {}
+    for symbol in symbols:
+        found[symbol.name] = (*found.get(symbol.name, ()), symbol)
+    return found
