@@ -6,9 +6,10 @@ exposed names gives the few short orders that are worth playing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, product
+from typing import NamedTuple
 
 from tvmbuild.binary import Binary, Exports, Symbol
 from tvmbuild.binary.symbols import gnu_hash
@@ -21,6 +22,12 @@ from tvmbuild.linking.loader import Names
 from tvmbuild.linking.orders import Order, Processes, last_first, loaded_by
 from tvmbuild.linking.packages import Node, Package
 from tvmbuild.linking.split_runtime import RuntimeSplits, is_split
+
+
+class _Exposure(NamedTuple):
+    library: Node
+    is_global: bool
+    """If not, it exposes only its unique symbols."""
 
 
 class OrderSearch:
@@ -42,16 +49,17 @@ class OrderSearch:
         starts: list[Order] = [(package,) for package in packages]
         starts += dict.fromkeys(substitution.order for substitution in self.substitutions)
         starts += [(first, other) for first in flagging for other in packages if first is not other]
-        exposures = {start: self._exposed(start) for start in starts}
+        exposures = {start: self._newly_exposed(start) for start in starts}
         referred = self._referred_to(set[int]().union(*exposures.values()))
         found = dict.fromkeys(starts)
         for start, exposed in exposures.items():
-            if new := exposed - exposures.get(start[:-1], set()):
-                victims = (p for p in packages if p not in start and referred[p] & new)
-                found |= dict.fromkeys((*start, victim) for victim in victims)
+            victims = (p for p in packages if p not in start and referred[p] & exposed)
+            found |= dict.fromkeys((*start, victim) for victim in victims)
+        # An unknown load gives one warning, which an order of two packages finds.
+        sure = {p: self._names(self._exposed((p,), at_worst=False)) for p in packages}
         for first, second in dict.fromkeys(swap.order for swap in self.substitutions):
             # The library that stands in is loaded already, so a third import comes in between.
-            thirds = (p for p in packages if exposures[p,] & referred[second])
+            thirds = (p for p in packages if sure[p] & referred[second])
             found |= dict.fromkeys((first, p, second) for p in thirds if p not in (first, second))
         found |= dict.fromkeys(self._through_unique_copies(referred))
         found |= dict.fromkeys(self._splits.orders())
@@ -99,17 +107,31 @@ class OrderSearch:
         """Return what plays orders on the same model, as if some libraries had been sealed."""
         return BindingFinder(self.processes, self._contested, self._splits, hidden, protected)
 
-    def _exposed(self, order: Order) -> set[int]:
-        """Return the hashes of the names that these imports put in the way of later lookups."""
-        process, found = self.processes.after(order), set[int]()
-        libraries = loaded_by(process, order)
-        calls = {call for package in order for call in self.graph.dlopen_calls(package)}
+    def _newly_exposed(self, order: Order) -> set[int]:
+        """Return the hashes of the names that these imports expose, and none of them does alone."""
+        exposed = self._exposed(order)
+        if len(order) > 1:
+            exposed = exposed.difference(*(self._exposed((package,)) for package in order))
+        return self._names(exposed)
+
+    def _exposed(self, order: Order, *, at_worst: bool = True) -> set[_Exposure]:
+        """Return the libraries that these imports put in the way of later lookups."""
+        process = self.processes.after(order, at_worst=at_worst)
+        found = {_Exposure(node, is_global=False) for node in loaded_by(process, order)}
         for node, call in process.global_scope.items():
-            if call in calls or process.arrivals[node].importer in order:
-                found |= self._contested.defined_by(node)
-        for node in libraries:
-            found.update(self._contested.unique_in(node))
+            if call.caller in order or process.arrivals[node].importer in order:
+                found.add(_Exposure(node, is_global=True))
         return found
+
+    def _names(self, exposures: Iterable[_Exposure]) -> set[int]:
+        """Return the hashes of the contested names that these libraries expose."""
+        names = self._contested
+        return set[int]().union(
+            *(
+                names.defined_by(n) if is_global else names.unique_in(n)
+                for n, is_global in exposures
+            )
+        )
 
 
 class Interpositions(OrderSearch):

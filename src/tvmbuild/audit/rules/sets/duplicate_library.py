@@ -1,5 +1,6 @@
 """`duplicate-library`: two packages bring what a process, or a folder, can hold only once."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,10 +40,10 @@ class _Duplicate(NamedTuple):
     """It takes the `loads` in their order."""
 
     @property
-    def rank(self) -> tuple[int, int, bool, int, int]:
+    def rank(self) -> tuple[int, int, bool, float, int]:
         """The duplicate that most surely does harm, on the plainest imports, is the greatest."""
         severity, _ = steps.graded(self.harm, self.loads)
-        effort = sum(sum(step.effort) for step in self.loads)
+        effort = sum(sum(step.effort) if step.module else math.inf for step in self.loads)
         return severity.rank, self.harm.rank, bool(self.evidence), -effort, len(self.evidence)
 
 

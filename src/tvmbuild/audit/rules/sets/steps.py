@@ -73,7 +73,7 @@ def graded(harm: Severity, loads: Iterable[LoadStep]) -> tuple[Severity, str]:
     """
     loads = list(loads)
     if unreached := next((step for step in loads if step.module is None), None):
-        return Severity.NOTE, f" No import is seen to load {unreached.library.member} so, though."
+        return Severity.NOTE, f" No import of these is seen to load {unreached.library.member}."
     unknowns = dict.fromkeys(step.unknown for step in loads if step.unknown)
     said = "".join(f" It is unknown whether this happens: {clause}." for clause in unknowns)
     ranks = list(Severity)
