@@ -129,6 +129,30 @@ def test_identical_copies_that_set_up_one_pool(
     assert severities([one, two]) == expected
 
 
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize(
+    ("test", "end", "expected"),
+    [
+        ("if (ready) return;", "", []),
+        ("if (ready) abort();", "", ["error"]),
+        ("if (ready) return;", "free(pool);", ["error"]),
+        ("if (count > 8) return; if (count++) abort();", "", ["error"]),
+    ],
+)
+def test_a_pool_that_is_set_up_only_once(library, tmp_path, test, end, expected, optimisation):
+    text = f"""#include <stdlib.h>
+    char *pool; static volatile int ready, count;
+    __attribute__((noinline)) void fill(void) {{ {test} ready = 1; pool = malloc(64); }}
+    __attribute__((constructor)) static void begin(void) {{ fill(); }}
+    __attribute__((destructor)) static void end(void) {{ {end} }}"""
+    one = package(tmp_path, "one", library("libone.so", text, optimisation), mode=GLOBAL)
+    two = package(tmp_path, "two", library("libtwo.so", text, optimisation))
+    done = executed(install(tmp_path / "env", one, two), "import one, two")
+
+    assert (done.returncode < 0) == bool(expected)
+    assert severities([one, two]) == expected
+
+
 @pytest.mark.parametrize("is_caught", [False, True])
 def test_inline_code_that_throws_what_the_other_cannot_catch(library, tmp_path, is_caught):
     """An older SWIG ends an iteration with an exception, and a newer one with a result."""

@@ -22,6 +22,7 @@ from tvmbuild.binary.code.instructions import (
 ARGUMENTS: tuple[int, ...] = (0, 1, 2, 3, 4, 5, 6, 7, 8)  # x8 points to a returned object
 CALLEE_SAVED: tuple[int, ...] = (*range(19, 30), 31)
 STACK_POINTER = 31
+FRAME_POINTER = 29
 RETURN_ADDRESS_SIZE = 0
 ALIGNMENT = 4
 SETS_SECOND_ARGUMENT = re.compile(rb"[\x21\x41].\x80\x52", re.DOTALL)  # movz w1, for 8n+1 or 8n+2

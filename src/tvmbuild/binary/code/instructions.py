@@ -80,6 +80,7 @@ class Architecture(Protocol):
     ARGUMENTS: tuple[int, ...]
     CALLEE_SAVED: tuple[int, ...]
     STACK_POINTER: int
+    FRAME_POINTER: int
     RETURN_ADDRESS_SIZE: int
     """How many bytes a call pushes."""
     ALIGNMENT: int

@@ -204,11 +204,19 @@ class Layout:
     @cached_property
     def initialisers(self) -> list[int]:
         """The functions that the loader calls, in its order: DT_INIT, then DT_INIT_ARRAY."""
-        start, size = self._elf.tag("DT_INIT_ARRAY"), self._elf.tag("DT_INIT_ARRAYSZ")
+        return self._listed_functions("DT_INIT")
+
+    @cached_property
+    def finalisers(self) -> list[int]:
+        """The functions that the loader calls at exit: DT_FINI and those of DT_FINI_ARRAY."""
+        return self._listed_functions("DT_FINI")
+
+    def _listed_functions(self, tag: str) -> list[int]:
+        start, size = self._elf.tag(f"{tag}_ARRAY"), self._elf.tag(f"{tag}_ARRAYSZ")
         count = at_most(MAX_RECORDS, size // 8, "initialisers")
         pointers = (self.pointer(start + 8 * index) for index in range(count))
         addresses = (self.own_address(pointer) for pointer in pointers if pointer)
-        return [address for address in (self._elf.tag("DT_INIT"), *addresses) if address]
+        return [address for address in (self._elf.tag(tag), *addresses) if address]
 
     @cached_property
     def _unwind_table(self) -> UnwindTable:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tvmbuild.binary.code import comparison
+from tvmbuild.binary.code import comparison, early_returns
 from tvmbuild.binary.code.call_graph import CallGraph, Reach, Uses
 from tvmbuild.binary.code.layout import Layout
 from tvmbuild.binary.code.state_tracing import StateTracer, Write
@@ -133,12 +133,31 @@ def _initialised_twice(
         first = _trace_initialisers(winner, is_near, shared.guards, _ENOUGH_VARIABLES)
         twice = written & {shared.start_of(write.address) for write in first.writes}
         writes = [write for write in second.writes if shared.start_of(write.address) in twice]
+        # What is set up only once is still torn down by both, if both have code for that.
+        if writes and shared.names.isdisjoint(user.reach(user.layout.finalisers).symbols):
+            skipped = _run_once(second, first)
+            writes = [write for write in writes if skipped.isdisjoint(write.callers)]
         if names := {
             name for write in writes if (name := _entry_point(write, winner.layout, shared))
         }:
             return SharedState(Sharing.SET_UP_TWICE, names)
         is_complete &= first.is_complete and winner.at_import.is_complete
     return None if is_complete else SharedState(Sharing.UNKNOWN, reached or shared.names)
+
+
+def _run_once(second: StateTracer, first: StateTracer) -> set[Value]:
+    """Return the functions that return at once on a flag which the first trace has set."""
+    set_before = {write.address for write in first.writes}
+    found = set()
+    for function, flag in second.first_reads.items():
+        assert isinstance(function.base, Layout)
+        values = [w.value for w in second.writes if w.address == flag and function in w.callers]
+        # A count that is held against a limit is no flag: its new value comes from its old one.
+        is_flag = bool(values) and not any(v and isinstance(v.base, Value) for v in values)
+        is_set = is_flag and flag in set_before
+        if is_set and early_returns.returns_on_first_test(function.base, function.offset):
+            found.add(function)
+    return found
 
 
 def _entry_point(write: Write, winner: Layout, shared: _SharedSymbols) -> str | None:
@@ -194,7 +213,8 @@ def _private_state(library: CallGraph, names: Collection[str]) -> _PrivateState 
     for address, name in own.functions.items():
         calls.reads, calls.writes = set(), []
         calls.trace_all(layout, [address])
-        changed = written & {write.address for write in calls.writes}
+        skipped = _run_once(calls, initialisers)
+        changed = written & {w.address for w in calls.writes if skipped.isdisjoint(w.callers)}
         if touched := changed | written & calls.reads:
             used |= touched
             users.add(name)

@@ -53,6 +53,8 @@ class StateTracer(Tracer):
         super().__init__()
         self.reads: set[int] = set()
         self.writes: list[Write] = []
+        self.first_reads: dict[Value, int] = {}
+        """By function, the first watched variable that it reads."""
         self._owner, self._is_watched, self._is_guard = owner, is_watched, is_guard
         self._leading, self._bound = leading, bound or {}
         self._visits = Counter[tuple[Value, tuple[int, ...]]]()
@@ -104,6 +106,7 @@ class StateTracer(Tracer):
             self.on_path()
         elif (address := self._watched(place)) is not None:
             self.reads.add(address)
+            self.first_reads.setdefault(self.callers[-1], address)
 
     def on_store(self, place: Value, value: Value | None) -> None:
         self._stop_at_guard(place, is_acquired=False)

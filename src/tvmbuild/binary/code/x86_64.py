@@ -15,6 +15,7 @@ from tvmbuild.binary.code.x86_64_operations import Instruction
 ARGUMENTS: tuple[int, ...] = (7, 6, 2, 1, 8, 9)  # rdi, rsi, rdx, rcx, r8, r9
 CALLEE_SAVED: tuple[int, ...] = (3, 4, 5, 12, 13, 14, 15)
 STACK_POINTER = 4
+FRAME_POINTER = 5
 RETURN_ADDRESS_SIZE = 8
 ALIGNMENT = 1
 SETS_SECOND_ARGUMENT = re.compile(rb"\xbe..\0\0", re.DOTALL)  # mov esi
