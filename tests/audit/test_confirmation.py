@@ -218,3 +218,19 @@ def test_any_of_the_libraries_with_one_fault_confirms_it(compiler, tmp_path):
     finding = only(audit(environment=site, confirm=True), "numpy-abi")
 
     assert (finding.scenario.loads, finding.confirmed) == (("old/_a.so",), True)
+
+
+def test_a_duplicate_is_confirmed_by_whichever_user_misses_a_symbol(compiler, tmp_path):
+    def library(name, text, *link):
+        return compiler.library(name, compiler.snippet(text), *link, "-rpath", "$ORIGIN", "-znow")
+
+    old = library("libcore.so", "void shared(void) {}")
+    new = library("libcore.so", "void shared(void) {} void added(void) {} void later(void) {}")
+    helper = library("libhelper.so", "void later(void); void help(void) { later(); }", new)
+    user = library("libuser.so", "void added(void); void use(void) { added(); }", helper, new)
+    wheels = package(tmp_path, "one", old), package(tmp_path, "two", user, helper, new)
+    result = audit(environment=install(tmp_path / "env", *wheels), confirm=True)
+    finding = only(result, "duplicate-library")
+
+    assert "libhelper.so: undefined symbol: later" in finding.detail
+    assert finding.confirmed

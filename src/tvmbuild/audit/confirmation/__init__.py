@@ -53,7 +53,7 @@ def settled(
             if seen.succeeded and _has_loaded(finding, seen) and not _has_bound(finding, seen):
                 eager = run_it(True)
                 seen = eager if eager.succeeded else replace(seen, is_complete=False)
-            if not (seen.succeeded or seen.loader_error) and fails_anyway(finding, seen):
+            if not (seen.succeeded or _is_named(finding, seen)) and fails_anyway(finding, seen):
                 return _with(finding, None, f"One of its modules fails by itself: {seen.ending}")
             return _judged(finding, seen)
 
@@ -110,14 +110,25 @@ def _is_refuted(finding: Finding, seen: Watched) -> bool:
     return finding.rule in _OF_A_FAILING_LOAD
 
 
+def _is_named(finding: Finding, seen: Watched) -> bool:
+    """Return whether the loader's error names one of the finding's libraries or symbols."""
+    names = (*finding.evidence, *finding.key[1:], finding.member or "")
+    return any(name and name.rpartition("/")[2] in seen.loader_error for name in names)
+
+
 def _is_its_failure(finding: Finding, seen: Watched) -> bool:
     """Return whether a failed run shows this finding. Several can have one statement."""
+    assert finding.scenario
     if seen.loader_error:
-        names = (*finding.evidence, *finding.key[1:], finding.member or "")
-        return any(name and name.rpartition("/")[2] in seen.loader_error for name in names)
+        # Any library of the later package may be the first to miss a symbol in the copy that won.
+        is_displaced = (
+            finding.rule == "duplicate-library"
+            and len(set(finding.scenario.modules)) > 1
+            and seen.loaded.issuperset(finding.scenario.loads[:1])
+        )
+        return is_displaced or _is_named(finding, seen)
     if finding.rule in _OF_A_FAILING_LOAD or seen.ending.startswith("ModuleNotFoundError"):
         return False
-    assert finding.scenario
     if finding.scenario.use and seen.ending.startswith("AttributeError: module "):
         return False  # This release does not have the function that the advisory calls.
     return _has_loaded(finding, seen) and _has_bound(finding, seen)
