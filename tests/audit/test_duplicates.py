@@ -103,3 +103,4 @@ def test_one_path_in_two_packages(compiler, tmp_path):
     assert str(finding.fix).startswith(
         "pip uninstall two && pip install --force-reinstall --no-deps one==1.0"
     )
+    assert finding.fix.alternatives[1].commands[0][-1] == "one==1.0"  # its file is overwritten

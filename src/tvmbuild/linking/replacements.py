@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from tvmbuild.binary.code import comparison
 from tvmbuild.linking.loader import Binding
+from tvmbuild.linking.lookalikes import stem_of
 from tvmbuild.linking.machine_code import MachineCode, is_readable, kept
 from tvmbuild.linking.packages import Node
 
@@ -38,6 +39,15 @@ def is_replaced(binding: Binding) -> bool:
     if symbol.version is not None:
         return _have_same_versioned_api(meant, winner)
     return not symbol.name.startswith("_Z") and _is_whole_replacement(meant, winner)
+
+
+def are_other_builds(meant: Node, winner: Node) -> bool:
+    """Return whether the two are different builds of one library, which the first's package links.
+
+    A library that is only opened by its path is called directly, so the code of both builds runs.
+    """
+    is_linked = stem_of(meant) == stem_of(winner) and bool(_linkers(meant))
+    return is_linked and not meant.exports.has_same_sizes(winner.exports)
 
 
 def have_same_code(first: Node, second: Node) -> bool:
@@ -72,7 +82,8 @@ def _is_whole_replacement(meant: Node, winner: Node) -> bool:
     """Return whether the winner is another build at one ABI version, with all that is asked."""
     if (name := abi_name(meant.name)) is None or name != abi_name(winner.name):
         return False
-    # A library that is only opened by its path is called directly, so both builds' code runs.
-    users = [node for node in meant.package.libraries if meant.name in node.binary.needed]
-    is_other_build = not meant.exports.has_same_sizes(winner.exports)
-    return bool(users) and is_other_build and not lacking(meant, winner, users)
+    return are_other_builds(meant, winner) and not lacking(meant, winner, _linkers(meant))
+
+
+def _linkers(library: Node) -> list[Node]:
+    return [node for node in library.package.libraries if library.name in node.binary.needed]

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from tvmbuild.abi.tvm_ffi import records
+from tvmbuild.audit import fixes
 from tvmbuild.audit.findings import Finding, Key, Severity, counted
 from tvmbuild.audit.fixes import Fix, advice, for_author
 from tvmbuild.audit.rules.sets import pip_advice, steps
@@ -188,7 +189,7 @@ def _same_name(run: Run, libraries: Sequence[Node]) -> Iterator[_Duplicate]:
                     ("path",),
                     "install different files at one path",
                     "Whichever is installed last overwrites the other's library.",
-                    Fix(),
+                    _reinstall(run, one, other),
                     _loads(run, one, other),
                 )
     assert run.interpositions
@@ -286,6 +287,23 @@ def _overwritten(one: Node, other: Node) -> bool:
     digests = [x.package.distribution.members[x.member].digest for x in (one, other)]
     algorithms = {digest.partition("=")[0] for digest in digests}
     return all(digests) and digests[0] != digests[1] if len(algorithms) == 1 else False
+
+
+def _reinstall(run: Run, one: Node, other: Node) -> Fix:
+    """Return the command that puts back the file which is overwritten.
+
+    Before an install it is not known which that will be, so the larger file is chosen.
+    """
+
+    def is_missed(node: Node) -> tuple[bool, int]:
+        recorded = node.package.distribution.members[node.member]
+        return node.digest != recorded.digest, recorded.size
+
+    lost = max(one, other, key=is_missed).package
+    if not (run.subjects[lost].is_in_place and (metadata := lost.distribution.metadata)):
+        return Fix()
+    pin = f"{metadata.name}=={metadata.version}"
+    return fixes.run((*fixes.INSTALL, "--force-reinstall", "--no-deps", pin))
 
 
 def _identical(one: Node, other: Node) -> bool:

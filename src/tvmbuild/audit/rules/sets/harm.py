@@ -15,12 +15,16 @@ from tvmbuild.linking.interposition import Evidence, sizes_differ
 from tvmbuild.linking.loader import Binding
 from tvmbuild.linking.lookalikes import may_forward
 from tvmbuild.linking.packages import Node
-from tvmbuild.linking.replacements import is_replaced, lacking
+from tvmbuild.linking.replacements import are_other_builds, is_replaced, lacking
 from tvmbuild.linking.split_runtime import is_split
 
 _SPLIT_RUNTIME = (
     "It exports a part of an old libstdc++, which then sets up each std::random_device that the "
     "machine's libstdc++ draws from. The two keep different things in it, so a draw crashes."
+)
+_SHARED_BY_CLIENTS = (
+    "The users of both copies of that library now change the state of one. A library is made to "
+    "have several users, and it is unknown whether these clash."
 )
 _SHARING = {
     Sharing.SET_UP_TWICE: (
@@ -159,14 +163,12 @@ def _shared_state(evidence: Evidence, bindings: Sequence[Binding]) -> Harm | Non
     state = evidence.states.get((bindings[0].user, bindings[0].bound.library)) if bindings else None
     if state and (through := [b for b in bindings if b.meant.symbol.name in state.symbols]):
         severity, why = _SHARING[state.how]
-        is_client = all(binding.meant.library is not binding.user for binding in through)
-        if is_client and state.how is Sharing.SET_UP_TWICE:
-            # A registry is there for its clients to add to.
-            severity = Severity.WARNING
-            why = (
-                "Its initialisers register in the other package's copy of that library. It is "
-                "unknown whether their entries clash with those that are there."
-            )
+        user, (meant, _), (winner, _) = through[0]
+        is_client = all(binding.meant.library is not user for binding in through)
+        is_set_up_twice = state.how is Sharing.SET_UP_TWICE
+        is_used_by_both = state.how is Sharing.USED_BY_BOTH
+        if (is_set_up_twice and is_client) or (is_used_by_both and are_other_builds(meant, winner)):
+            severity, why = Severity.WARNING, _SHARED_BY_CLIENTS
         return Harm(severity, "other", why, through)
     return None
 
