@@ -205,6 +205,9 @@ def sizes_differ(binding: Binding) -> bool:
 def is_out_of_line(binding: Binding) -> bool:
     """Return whether a difference is in the source. Inline code also differs between compilers."""
     library, symbol = binding.meant
+    if symbol.name.startswith("_ZTI"):
+        # A class's bases matter only to a cast or a handler that goes by them, which is unknown.
+        return False
     if symbol.type != "function":
         return sizes_differ(binding) or symbol.binding == "global"
     is_cxx = symbol.name.startswith("_Z")
