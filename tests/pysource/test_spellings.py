@@ -18,6 +18,7 @@ def test_a_load_is_worked_out_exactly(name, text, really_global):
     for loads in analyses(shared):
         assert foreseen(loads) == {marker}
         assert [load for load in loads if load.unknown] == []
+        assert any(not load.condition for load in loads if foreseen([load]))
         # A large package is not run whole, so a load on import may be taken for a later one.
         assert not is_later or all(load.when == "later" for load in loads if foreseen([load]))
         assert is_later or any("." not in load.module for load in loads if foreseen([load]))
@@ -44,4 +45,15 @@ def test_what_cannot_be_worked_out_is_not_called_local(name, text, really_global
     for loads in analyses(files):
         (reason,) = {load.unknown for load in loads if marker in foreseen([load])}
         assert name.partition(": ")[2] in reason
+    assert really_global(files) == {marker}
+
+
+@pytest.mark.parametrize(("name", "text"), [*cases("conditions")])
+def test_a_load_that_hangs_on_an_undecided_condition_is_not_sure(name, text, really_global):
+    files = members(text, GLOBAL)
+    marker = "ext" if "_ext" in text else "core"
+
+    for loads in analyses(files):
+        assert marker in foreseen(loads)
+        assert all(load.condition or load.unknown for load in loads if foreseen([load]))
     assert really_global(files) == {marker}

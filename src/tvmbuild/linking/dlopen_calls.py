@@ -46,14 +46,23 @@ class Neighbours(Protocol):
     def can_collide(self, package: Package) -> bool: ...
 
 
-def from_python(load: Load, library: Node) -> DlopenCall:
-    """Return what a call in Python source does to one of the libraries that it may open."""
-    is_sure = load.certain and load.scope != "unknown"
-    mode = Mode(is_sure and load.scope == "global", load.lazy, load.deepbind)
-    doubt = "" if is_sure or load.scope == "local" else f"{load.unknown} ({load})"
+def from_python(load: Load, library: Node, caller: Package) -> DlopenCall:
+    """Return what a call in a package's Python source does to a library that it may open."""
+    doubt = "" if load.scope == "local" else _doubt(load, caller)
+    mode = Mode(load.scope == "global" and not doubt, load.lazy, load.deepbind)
     # A function that opens whatever its caller names is no sign that a library is used.
     when: When = "unseen" if load.when == "later" and not load.certain else load.when
-    return DlopenCall(library, mode, when, load, doubt)
+    return DlopenCall(library, mode, when, load, doubt, caller=caller)
+
+
+def _doubt(load: Load, caller: Package) -> str:
+    """Return why a load that may be global is not sure to be, or nothing if it is."""
+    if not load.certain or load.scope == "unknown":
+        return f"{load.unknown} ({load})"
+    if load.condition or load.when != "import" or not load.during:
+        return load.condition
+    route = caller.route_to(load.during)
+    return route.unknown if route else f"no public module imports {load.during} ({load})"
 
 
 def dlopen_calls_of(package: Package, neighbours: Neighbours) -> list[DlopenCall]:
@@ -100,20 +109,36 @@ def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]
             for n in other.libraries
             if n.is_extension
         ]
-        if patterns := [name for name in load.names if name != "*"]:
-            around = dict.fromkeys(neighbours.required(package) + neighbours.installers(load.after))
-            foreign = (node for other in around for node in other.libraries)
-            nodes += [n for n in foreign if any(fnmatchcase(n.file, name) for name in patterns)]
-        elif not (nodes or load.certain or load.when == "later"):
-            # A path of which nothing is known may come from a package that it has imported.
-            nodes = [
-                node for other in neighbours.installers(load.after) for node in other.libraries
-            ]
+        nodes += _in_other_packages(load, package, neighbours)
+        how = load.during, load.function, load.is_caught, load.certain and not load.condition
         for node in nodes:
-            call = from_python(load, node)
-            if (key := (node, call.mode, call.when, bool(call.doubt))) not in made:
+            call = from_python(load, node, package)
+            if (key := (node, call.mode, call.when, bool(call.doubt), how)) not in made:
                 made.add(key)
                 yield call
+
+
+def _in_other_packages(load: Load, package: Package, neighbours: Neighbours) -> list[Node]:
+    """Return the libraries of other packages that a call may open, going by its path."""
+    folders = dict.fromkeys(path.partition("/")[0].partition(".")[0] for path in load.paths)
+    by_path = [
+        node
+        for other in neighbours.installers(folders)
+        for node in other.libraries
+        if any(fnmatchcase(node.native.installed_path, path) for path in load.paths)
+    ]
+    # A path of which nothing is known can be expected to lie in the package that gave it.
+    givers = neighbours.installers([load.path_from]) if load.when != "later" else []
+    given = [node for other in givers for node in other.libraries if not node.is_extension]
+    found = {node.file for node in by_path}
+    names = [n for n in load.names if n != "*" and not any(fnmatchcase(file, n) for file in found)]
+    if not names:
+        return by_path + given
+    around = dict.fromkeys(neighbours.required(package) + neighbours.installers(load.after))
+    foreign = (node for other in around for node in other.libraries)
+    return (
+        by_path + given + [n for n in foreign if any(fnmatchcase(n.file, name) for name in names)]
+    )
 
 
 def _in_machine_code(

@@ -7,6 +7,7 @@ from tvmbuild.dists.distribution import installed_path
 from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.graph import LinkGraph
 from tvmbuild.linking.packages import Node, Package
+from tvmbuild.pysource.loads import Load
 from tvmbuild.pysource.public_names import is_public, module_name
 
 
@@ -86,21 +87,31 @@ def of_call(call: DlopenCall) -> EntryPoint | None:
         return EntryPoint(library.member, call)
     if call.when == "unseen":
         return None
+    if load is not None:
+        return _of_python_load(package, load, call)
     if call.when == "extension":
-        name = module_name(installed_path(library.member))
-        is_apart = library in package.submodules and is_public(name)
-        return EntryPoint(name if is_apart else _public_parent(name), call)
-    if load is None:
-        opener = call.opener
-        unknown = f"only the code of {opener.member} opens it" if opener else ""
-        return EntryPoint(main_module(package), call, unknown, call.when == "later")
-    unknown = f"{load.unknown} ({load})" if not load.certain else ""
+        if (route := package.route_to(library.member)) is None:
+            return None
+        return EntryPoint(route.module, call, route.unknown, route.is_later, route.is_caught)
+    unknown = f"only the code of {call.opener.member} opens it" if call.opener else ""
+    return EntryPoint(main_module(package), call, unknown, call.when == "later")
+
+
+def _of_python_load(package: Package, load: Load, call: DlopenCall) -> EntryPoint | None:
+    unknown = load.condition if load.certain else f"{load.unknown} ({load})"
     if load.is_ambiguous:
         unknown = unknown or f"the path is one of several ({load})"
+    if load.when == "startup" or not load.during:
+        return EntryPoint(main_module(package), call, unknown, is_caught=load.is_caught)
+    if load.function:
+        return EntryPoint(load.module, call, unknown, True, load.is_caught, load.function)
+    if (route := package.route_to(load.during)) is None:
+        return None
     if load.when == "later":
-        unknown = unknown or f"only a function that no import calls opens it ({load})"
-    module = _public_parent(load.module) if load.module else main_module(package)
-    return EntryPoint(module, call, unknown, load.when == "later")
+        unknown = f"it is opened only when a function is called ({load})"
+        return EntryPoint(route.module, call, unknown, True, load.is_caught)
+    is_caught = route.is_caught or load.is_caught
+    return EntryPoint(route.module, call, route.unknown or unknown, route.is_later, is_caught)
 
 
 def main_module(package: Package) -> str:
@@ -109,23 +120,17 @@ def main_module(package: Package) -> str:
         return package.nodes[0].member
     files = [
         *package.distribution.sources,
-        *(n.member for n in package.libraries if n.is_extension),
+        *package.extensions,
     ]
     names = {module_name(installed_path(file)) for file in files if not file.endswith(".pth")}
     project = package.project.replace("-", "_")
-    native = {module_name(installed_path(n.member)).partition(".")[0] for n in package.libraries}
+    native = {module_name(n.native.installed_path).partition(".")[0] for n in package.libraries}
 
     def rank(name: str) -> tuple[bool, bool, int, bool, str]:
         is_apart = name.partition(".")[0] not in native
         return not is_public(name), is_apart, name.count("."), name.lower() != project, name
 
     return min(names, key=rank, default=project)
-
-
-def _public_parent(name: str) -> str:
-    while "." in name and not is_public(name):
-        name = name.rpartition(".")[0]
-    return name
 
 
 def _own_first(graph: LinkGraph, library: Node) -> list[Package]:

@@ -78,8 +78,8 @@ class Process:
         self._imported: set[tuple[Package, tuple[When, ...]]] = set()
         self._importing: list[Package] = []
         self._made: set[tuple[Node, Mode]] = set()
-        self._import_flags: list[Load] = []
-        """The calls of `sys.setdlopenflags` that were never undone."""
+        self._import_flags: list[tuple[Load, Package]] = []
+        """The calls of `sys.setdlopenflags` that were never undone, each with its package."""
         self._unique: dict[tuple[Machine, str], Definition] = {}
 
     def fork(self) -> "Process":
@@ -137,10 +137,12 @@ class Process:
             if isinstance(step, Package):
                 self._import(step, _ALWAYS)
             elif step.when == "extension" and self._import_flags:
-                self._open(from_python(self._import_flags[-1], step.library))
+                load, setter = self._import_flags[-1]
+                self._open(from_python(load, step.library, setter))
             else:
                 self._open(step)
-        self._import_flags += [load for load in package.lasting_flags if load.when in moments]
+        lasting = (load for load in package.lasting_flags if load.when in moments)
+        self._import_flags += [(load, package) for load in lasting]
         self._importing.pop()
 
     def _open(self, call: DlopenCall) -> None:

@@ -11,7 +11,16 @@ from tvmbuild.binary import Binary, Exports, Symbol
 from tvmbuild.binary.mangling import owner
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
 from tvmbuild.pysource.index import SourceIndex, index_sources
-from tvmbuild.pysource.loads import Load, Tree, find_loads, imported_packages
+from tvmbuild.pysource.loads import (
+    Load,
+    Route,
+    Tree,
+    find_loads,
+    find_route,
+    imported_from_the_top,
+    imported_packages,
+)
+from tvmbuild.pysource.public_names import is_public, module_name
 
 Machine = tuple[str, str]
 """A binary format and an architecture. Only binaries of one machine can share a process."""
@@ -64,15 +73,40 @@ class Package:
     @property
     def tree(self) -> Tree:
         distribution = self.distribution
-        placeholders = (one.member for one in distribution.unjudged if one.kind == "placeholder")
+        placeholders = (file.member for file in distribution.unjudged if file.kind == "placeholder")
+        arches = {node.binary.arch for node in self.libraries}
         return Tree(
             distribution.sources,
             set(distribution.members),
             {*(node.member for node in self.libraries), *placeholders},
-            {node.member for node in self.libraries if node.is_extension},
+            self.extensions,
             self.libraries[0].binary.format if self.libraries else "elf",
             index=self.source_index,
+            arch=arches.pop() if len(arches) == 1 else "",
         )
+
+    def route_to(self, member: str) -> Route | None:
+        """Return how a public module's import leads to a module or an extension, if any does."""
+        details, name = self.distribution.details, module_name(installed_path(member))
+        if "." not in name and is_public(name):
+            return Route(name)
+        if member in self.extensions:
+            from_the_top = details.get(
+                "extensions from the top",
+                dict[str, str],
+                lambda: imported_from_the_top(self.tree, self.extensions),
+            )
+            if member in from_the_top:
+                return Route(from_the_top[member])
+        found = details.get(
+            ("route", member), list[Route], lambda: [*filter(None, [find_route(self.tree, member)])]
+        )
+        return found[0] if found else None
+
+    @cached_property
+    def extensions(self) -> frozenset[str]:
+        """The members that are extension modules."""
+        return frozenset(node.member for node in self.libraries if node.is_extension)
 
     @cached_property
     def lasting_flags(self) -> list[Load]:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tvmbuild.pysource.loads.conditions import Conditions
+from tvmbuild.pysource.loads.facts import Site
 from tvmbuild.pysource.loads.layout import PREFIX, SITE, installed_path, normal
 from tvmbuild.pysource.loads.operators import truth
 from tvmbuild.pysource.loads.program import Program
-from tvmbuild.pysource.loads.recorder import Recorder, Site
+from tvmbuild.pysource.loads.recorder import Recorder, Running
 from tvmbuild.pysource.loads.state import Jump, State
 from tvmbuild.pysource.loads.values import (
     Dictionary,
@@ -60,9 +62,8 @@ class Context(State, ABC):
         self.program = program
         self.layout = program.layout
         self.system = program.layout.tree.system
-        self.recorder = Recorder(program.layout)
-        self.site = Site("", 0)
-        """The call that is being made."""
+        self.recorder = Recorder(program.layout, self)
+        self.conditions = Conditions(program)
         self.stack: list[Call] = []
         self.frame = Frame(Module(SITE, ""))
         """The frame that makes the call."""
@@ -85,14 +86,18 @@ class Context(State, ABC):
         """Start a phase of the search, with a budget of its own."""
         self.budget = replace(budget)
 
-    def run_isolated(self, code: Callable[[], object], site: Site, *, may_load: bool) -> bool:
+    def run_isolated(
+        self, code: Callable[[], object], site: Site, *, may_load: bool, is_in_turn: bool = False
+    ) -> bool:
         """Run code with its own steps and call stack, and return whether it came to its end.
 
         No condition that is under way takes its effects back, since a module runs only once.
+        `is_in_turn` says that the running statement's import is what runs the code.
         """
         saved = self.trail, self.fuel, self.stack, self.site, self.hook_depth, self.doubts
         withheld, self.withheld = self.withheld, 0
-        frame = self.frame
+        frame, attempts, running = self.frame, self.attempts, self.recorder.running
+        self.attempts, self.recorder.running = Holder(), Running(site.member)
         granted = max(min(self.budget.steps, self.budget.steps_at_once), _STEPS_ALWAYS_GRANTED)
         self.trail, self.fuel, self.stack, self.site, self.hook_depth = [], granted, [], site, None
         self._isolated += 1
@@ -107,9 +112,13 @@ class Context(State, ABC):
             return False
         finally:
             self._isolated -= 1
+            self.recorder.settle()
+            imports = self.recorder.running.imports
+            self.attempts, self.recorder.running = attempts, running
             self.budget.steps -= granted - self.fuel
             self.trail, self.fuel, self.stack, self.site, self.hook_depth, self.doubts = saved
             self.frame, self.withheld = frame, withheld
+            self.recorder.adopt(imports if self._isolated and is_in_turn else [])
             # Only the outermost run is sure to have room on the stack for recording it.
             if self._too_deep and not self._isolated:
                 self.recorder.gave_up(self._too_deep, "the code is nested too deeply to follow")
@@ -164,10 +173,18 @@ class Context(State, ABC):
             return self.fork([yes, no])
         return yes() if answer else no()
 
-    def changed_flags(self) -> list[Value]:
-        """Return the values other than the default that the import flags may have."""
+    def tested(self, test: ast.expr, value: Value, frame: Frame) -> Value:
+        """Return the value of the test of an `if`, or else what is assumed of it."""
+        if truth(value) is not None:
+            return value
+        self.site = Site(frame.source, test.lineno)
+        answer = self.conditions.answer(test, frame, tuple(call.site for call in self.stack))
+        return value if answer is None else answer
+
+    def changed_flags(self) -> tuple[Value, ...]:
+        """Return the values that the import flags may have, or none if they are unchanged."""
         flags = options(self.import_flags.slots["flags"])
-        return [option for option in flags if option != DEFAULT_IMPORT_FLAGS]
+        return flags if any(option != DEFAULT_IMPORT_FLAGS for option in flags) else ()
 
     def skip_imports(self, why: str) -> None:
         """Note that code which is not followed may import any extension, if the flags matter."""

@@ -1,13 +1,14 @@
 """The ways in which code starts to run: a .pth file, an import, or a call from outside."""
 
+import ast
 import posixpath
 from collections.abc import Callable
 from functools import partial
 
 from tvmbuild.pysource.loads.context import DEFAULT_IMPORT_FLAGS, REST
 from tvmbuild.pysource.loads.evaluator import Evaluator
+from tvmbuild.pysource.loads.facts import Site
 from tvmbuild.pysource.loads.layout import SITE
-from tvmbuild.pysource.loads.recorder import Site
 from tvmbuild.pysource.loads.state import Jump
 from tvmbuild.pysource.loads.values import (
     ANY_ARGUMENT,
@@ -27,6 +28,7 @@ from tvmbuild.pysource.loads.values import (
     options,
 )
 from tvmbuild.pysource.outline import Definition
+from tvmbuild.pysource.public_names import is_public
 
 _ARGUMENTS = {REST: ANY_ARGUMENT}
 
@@ -108,6 +110,25 @@ class EntryPoints:
             Site(self._layout.modules[key], node.lineno), run, is_whole=node.name != "__enter__"
         )
 
+    def public_call(self, key: str, definition: Definition) -> tuple[str, str] | None:
+        """Return the public module and name by which users call a function with no arguments."""
+        node, signature = definition.node, definition.node.args
+        is_constructor = len(definition.classes) == 1 and node.name == "__init__"
+        name = definition.classes[0] if is_constructor else node.name
+        required = len(signature.posonlyargs) + len(signature.args) - len(signature.defaults)
+        if required > is_constructor or None in signature.kw_defaults or name.startswith("_"):
+            return None
+        if isinstance(node, ast.AsyncFunctionDef) or (definition.classes and not is_constructor):
+            return None
+        value = self.value_of(key, name)
+        if not isinstance(value, Function | Class):
+            return None
+        for step in self._layout.with_parents(key):
+            module = self._layout.public_name(step)
+            if is_public(module) and self.value_of(step, name) is value:
+                return module, name
+        return None
+
     def _made(self, cls: Class, keywords: dict[str, Value]) -> Value:
         try:
             return self._evaluator.call(cls, [], keywords)
@@ -139,6 +160,7 @@ class EntryPoints:
                 self.changed_flags_in_trial = any(
                     holder is self._evaluator.import_flags for holder, _, _ in self._evaluator.trail
                 )
+                self._evaluator.recorder.settle()
                 self._evaluator.undo(0, started)
 
         self._evaluator.run_isolated(run, site, may_load=True)

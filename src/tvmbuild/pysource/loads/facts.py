@@ -2,13 +2,26 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tvmbuild.pysource.index import SourceIndex
 from tvmbuild.pysource.loaders import System
 
 Scope = Literal["global", "local", "unknown"]
 When = Literal["startup", "import", "later"]
+
+
+class Site(NamedTuple):
+    member: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.member}:{self.line}"
+
+
+def depends_on_condition(site: Site) -> str:
+    """Return the clause that says that a step hangs on the undecided condition at a place."""
+    return f"it depends on a condition that could not be worked out ({site})"
 
 
 @dataclass(frozen=True)
@@ -37,12 +50,24 @@ class Load:
     unknown: str = ""
     """A clause that says what could not be worked out."""
     module: str = ""
-    """The module to import for the load to happen: a top-level one if importing that is enough.
+    """The module whose import may lead to the load: a top-level one if importing that is enough.
     For a later load, it is the module of the function to call."""
+    during: str = ""
+    """The member whose top-level statement, or whose function, was running."""
+    function: str = ""
+    """For a later load, the public name in `module` that makes it when called with no arguments."""
+    condition: str = ""
+    """Why that statement or function may not make the load, as a clause with its place."""
+    is_caught: bool = False
+    """That statement or function goes on if the library fails to load."""
     after: tuple[str, ...] = ()
     """The top-level modules of other distributions that are sure to have been imported by then."""
     imports: tuple[str, ...] = ()
     """The top-level modules of other distributions that it imports under changed flags."""
+    paths: tuple[str, ...] = ()
+    """Where other distributions' libraries are sought: fnmatch patterns below site-packages."""
+    path_from: str = ""
+    """The top-level module of another distribution that gave a path of which nothing is known."""
 
     @property
     def is_ambiguous(self) -> bool:
@@ -52,6 +77,24 @@ class Load:
 
     def __str__(self) -> str:
         return f"{self.source}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Route:
+    """How the import of a public module leads to another module of its distribution."""
+
+    module: str
+    unknown: str = ""
+    """A clause that names the first step which is not established, with its place."""
+    is_later: bool = False
+    """One step is in a function that no import calls."""
+    is_caught: bool = False
+    """The public module goes on if the other one fails."""
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool]:
+        """The sort key that puts the surest route first."""
+        return bool(self.unknown), self.is_caught, self.is_later
 
 
 @dataclass(frozen=True)
@@ -67,3 +110,5 @@ class Tree:
     system: System
     index: SourceIndex | None = None
     """The index of `sources`, if it is at hand."""
+    arch: str = ""
+    """The architecture of the libraries, if they are all of one."""

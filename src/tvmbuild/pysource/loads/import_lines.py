@@ -8,7 +8,7 @@ from stringzilla import find
 from tvmbuild.pysource.mentions import LongStrings
 
 _IMPORT = re.compile(
-    rb"([ \t]*)(?:(?:try|else)[ \t]*:[ \t]*)?(?:from[ \t]+(\.*)[ \t]*([\w.]*)[ \t]+)?"
+    rb"([ \t]*)((?:try|else)[ \t]*:[ \t]*)?(?:from[ \t]+(\.*)[ \t]*([\w.]*)[ \t]+)?"
     rb"import\b[ \t]*(\([^)]{0,100000}\)|[^\n#;\\]*+(?:\\\n[^\n#;\\]*+)*+)"
 )
 _COMMENT = re.compile(rb"#.*")
@@ -31,6 +31,8 @@ class ImportLine(NamedTuple):
     """What follows `from module import`, as it is written."""
     is_sure: bool
     """Whether importing the module surely runs it, as it does the body of a `try` or a `with`."""
+    is_nested: bool
+    """Whether it is inside another statement."""
 
     @property
     def names(self) -> list[str]:
@@ -46,8 +48,11 @@ def _names(listed: bytes) -> list[str]:
     return [words[0] for part in text.split(",") if (words := part.split())]
 
 
-def read_imports(source: bytes) -> list[ImportLine]:
-    """Return the import statements that importing the module may run, in order."""
+def read_imports(source: bytes, *, in_functions: bool = False) -> list[ImportLine]:
+    """Return the import statements that importing the module may run, in order.
+
+    With `in_functions`, those that it does not run are returned too.
+    """
     text = b"\n" + source + b"\n"
     strings, blocks = LongStrings(text), _Blocks(text)
     found = []
@@ -56,15 +61,16 @@ def read_imports(source: bytes) -> list[ImportLine]:
         start, position = text.rfind(b"\n", 0, position) + 1, text.find(b"\n", position)
         if not (match := _IMPORT.match(text, start)):
             continue
-        indent, dots, module, listed = match.groups()
+        indent, clause, dots, module, listed = match.groups()
         is_sure = blocks.surely_run(start, len(indent)) if indent else True
-        if is_sure is None or strings.cover(start):
+        if (is_sure is None and not in_functions) or strings.cover(start):
             continue
+        how = bool(is_sure), bool(indent or clause)
         line, counted = line + text.count(b"\n", counted, start), start
         if module is None:
-            found += [ImportLine(line, 0, name, b"", is_sure) for name in _names(listed)]
+            found += [ImportLine(line, 0, name, b"", *how) for name in _names(listed)]
         else:
-            found.append(ImportLine(line, len(dots), module.decode(), listed, is_sure))
+            found.append(ImportLine(line, len(dots), module.decode(), listed, *how))
     return found
 
 

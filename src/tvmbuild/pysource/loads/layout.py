@@ -26,6 +26,13 @@ def installed_path(member: str) -> str:
     return posixpath.normpath(f"{SITE}/{member}") if ".." in member else f"{SITE}/{member}"
 
 
+def module_key(member: str) -> str:
+    """Return the key of a module or an extension: its path, without a suffix or `/__init__`."""
+    folder, _, file = installed_path(member).rpartition("/")
+    stem = file.removesuffix(".py") if file.endswith(".py") else file.partition(".")[0]
+    return folder if stem == "__init__" else f"{folder}/{stem}"
+
+
 def normal(path: str) -> str:
     """Return the one spelling of a path under which `SiteLayout` knows it."""
     return posixpath.normpath(path.replace(RESOLVED_PREFIX, PREFIX).replace("\\", "/"))
@@ -49,24 +56,28 @@ class SiteLayout:
         self._texts: dict[str, bytes] = {}
         scripts = sorted(member for member in tree.sources if member.endswith(".py"))
         for member in (*scripts, *sorted(tree.extensions)):
-            folder, _, file = installed_path(member).rpartition("/")
-            stem = file.removesuffix(".py") if file.endswith(".py") else file.partition(".")[0]
-            if stem == "__init__":
-                self.packages.add(folder)
-                self.modules[folder] = member
-            elif f"{folder}/{stem}" not in self.packages:
-                self.modules[f"{folder}/{stem}"] = member
+            key = module_key(member)
+            if member.rpartition("/")[2].startswith("__init__."):
+                self.packages.add(key)
+                self.modules[key] = member
+            elif key not in self.packages:
+                self.modules[key] = member
         self.module_folders = {SITE}
         for key in self.modules:
             while (key := key.rpartition("/")[0]) and key not in self.module_folders:
                 self.module_folders.add(key)
 
     def text(self, member: str) -> bytes:
-        """Return a member's source with plain line ends, or nothing for an extension."""
+        """Return what `read` does, and keep it."""
         if member not in self._texts:
-            text = b"" if member in self.extensions else self.tree.sources[member]
-            self._texts[member] = plain_text(text)
+            self._texts[member] = self.read(member)
         return self._texts[member]
+
+    def read(self, member: str) -> bytes:
+        """Return a member's source with plain line ends, or nothing for an extension."""
+        if member in self._texts:
+            return self._texts[member]
+        return b"" if member in self.extensions else plain_text(self.tree.sources[member])
 
     def forget_texts(self) -> None:
         self._texts.clear()
@@ -119,6 +130,19 @@ class SiteLayout:
         return sorted(found, key=by_depth)
 
     @cached_property
+    def startup_files(self) -> list[str]:
+        """The .pth members that `site` reads, in its order."""
+        members = (member for member in self.tree.sources if member.endswith(".pth"))
+        return sorted(m for m in members if installed_path(m).rpartition("/")[0] == SITE)
+
+    @cached_property
+    def _added_folders(self) -> list[str]:
+        """The distribution's own folders that its .pth files put on `sys.path`."""
+        texts = (self.text(member).decode("utf-8", "replace") for member in self.startup_files)
+        folders = (normal(f"{SITE}/{line.strip()}") for text in texts for line in text.split("\n"))
+        return [folder for folder in folders if folder != SITE and folder in self.module_folders]
+
+    @cached_property
     def _vendored(self) -> dict[str, str]:
         """Packages that lie in a plain folder of a package that edits `sys.path`, by name."""
         found: dict[str, str] = {}
@@ -141,7 +165,7 @@ class SiteLayout:
 
     def find_top(self, name: str, importer: str, search_path: list[str]) -> str | None:
         """Return the key of a top-level name, or None if it is not this distribution's."""
-        for folder in (*search_path, SITE):
+        for folder in (*search_path, SITE, *self._added_folders):
             if self.has(key := f"{folder}/{name}"):
                 return key
         outermost = self._outermost_package(importer)
@@ -155,6 +179,11 @@ class SiteLayout:
     def name(self, key: str) -> str:
         """Return the dotted name under which a module is imported."""
         root = self._outermost_package(key).rpartition("/")[0] or SITE
+        return key.removeprefix(f"{root}/").replace("/", ".")
+
+    def public_name(self, key: str) -> str:
+        """Return the dotted name under which a new process finds a module."""
+        root = next((f for f in self._added_folders if key.startswith(f"{f}/")), SITE)
         return key.removeprefix(f"{root}/").replace("/", ".")
 
     def with_parents(self, key: str) -> list[str]:

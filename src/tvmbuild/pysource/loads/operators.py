@@ -27,6 +27,7 @@ from tvmbuild.pysource.loads.values import (
     Flags,
     Instance,
     Maybe,
+    Module,
     PathObject,
     Sequence,
     Unknown,
@@ -227,6 +228,8 @@ def equal(left: Value, right: Value) -> bool | None:
         return False if is_given and right is None else None
     if isinstance(left, External) or isinstance(right, External):
         other = right if isinstance(left, External) else left
+        if isinstance(other, Module) and External("builtins.object") in (left, right):
+            return False
         is_module = "." not in (left if other is right else right).name
         return True if left == right else False if other is None and is_module else None
     if left is None or right is None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from tvmbuild.pysource.loads.facts import Site
 from tvmbuild.pysource.loads.values import (
     MISSING,
     Frame,
@@ -46,11 +47,18 @@ class Exit:
     kind: str
     changes: dict[Slot, Value]
     time: int
+    site: Site | None = None
+    """The undecided condition at which it parted from the other paths."""
 
 
 class State:
     def __init__(self) -> None:
         self.trail: list[tuple[Holder, Any, Value]] = []
+        self.site = Site("", 0)
+        """The call that is being made, or the condition that is being tested."""
+        self.attempts = Holder()
+        """What the running top-level statement has tried to load. A slot holds True if every path
+        has tried, and otherwise the place of the condition that decides."""
         self.forks = 0
         """How many undecided conditions the running code is under."""
         self.doubts = 0
@@ -84,9 +92,9 @@ class State:
         self.fuel -= (len(self.trail) - mark) // 8
         return {(holder, key): old for holder, key, old in reversed(self.trail[mark:])}
 
-    def snapshot(self, kind: str, mark: int) -> Exit:
+    def snapshot(self, kind: str, mark: int, site: Site | None = None) -> Exit:
         now = {slot: slot[0].slots.get(slot[1], MISSING) for slot in self.originals(mark)}
-        return Exit(kind, now, next(clock))
+        return Exit(kind, now, next(clock), site)
 
     def undo(self, mark: int, born_before: int) -> None:
         """Take back the writes since the mark, except those to objects that are newer."""
@@ -104,11 +112,20 @@ class State:
             before = originals.get(slot, holder.slots.get(key, MISSING))
             self.fuel -= len(exits) // 4
             if ends := [e.changes.get(slot, before) for e in exits if holder.born < e.time]:
-                self.write(holder, key, _merge(ends))
+                is_attempt = holder is self.attempts
+                merged = self._merge_attempts(ends, exits) if is_attempt else _merge(ends)
+                self.write(holder, key, merged)
+
+    def _merge_attempts(self, ends: list[Value], exits: list[Exit]) -> Value:
+        if all(end is ends[0] for end in ends):
+            return ends[0]
+        without = [path.site for end, path in zip(ends, exits, strict=True) if end is MISSING]
+        sites = (*without, *ends, *(path.site for path in exits))
+        return next((site for site in sites if isinstance(site, Site)), self.site)
 
     def fork(self, branches: Iterable[Callable[[], Value]]) -> Value:
         """Run each branch from the present state, merge their effects, and return any's result."""
-        mark, started = len(self.trail), next(clock)
+        mark, started, site = len(self.trail), next(clock), self.site
         ends, results, jumps = [], [], []
         has_written = False
         self.forks += 1
@@ -116,12 +133,13 @@ class State:
             for branch in branches:
                 try:
                     results.append(branch())
-                    ends.append(Exit("", self._changes_to_older(mark, started), next(clock)))
+                    changes = self._changes_to_older(mark, started)
+                    ends.append(Exit("", changes, next(clock), site))
                 except Jump as jump:
                     jumps.append(jump)
                     self.doubts += isinstance(jump, Raised)
                     if jump.frame:
-                        jump.frame.exits.append(self.snapshot(jump.kind, jump.frame.mark))
+                        jump.frame.exits.append(self.snapshot(jump.kind, jump.frame.mark, site))
                 if len(self.trail) > mark:
                     has_written = True
                     self.undo(mark, started)

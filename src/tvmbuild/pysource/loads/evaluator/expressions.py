@@ -11,8 +11,8 @@ from tvmbuild.pysource.loads.context import REST, Context
 from tvmbuild.pysource.loads.evaluator.attributes import SUPER, Attributes
 from tvmbuild.pysource.loads.evaluator.calls import Calls
 from tvmbuild.pysource.loads.evaluator.module_globals import ModuleGlobals
+from tvmbuild.pysource.loads.facts import Site
 from tvmbuild.pysource.loads.operators import decided, items_of, spread, truth
-from tvmbuild.pysource.loads.recorder import Site
 from tvmbuild.pysource.loads.values import (
     ANYTHING,
     ELSEWHERE,
@@ -182,6 +182,7 @@ class Expressions:
             return owner.slots.get(index, owner) if isinstance(index, str) else owner
         self._context.doubts += 1
         if owner is self._context.environ and index not in owner.slots:
+            self._context.recorder.may_raise("KeyError")
             return Unknown("an environment variable", ELSEWHERE)
         return spread(operators.subscript, owner, index)
 
@@ -283,7 +284,8 @@ class Expressions:
 
     def _if_exp(self, node: ast.IfExp, frame: Frame) -> Value:
         sides = (partial(self.evaluate, side, frame) for side in (node.body, node.orelse))
-        return self._context.branch(self.evaluate(node.test, frame), *sides)
+        test = self._context.tested(node.test, self.evaluate(node.test, frame), frame)
+        return self._context.branch(test, *sides)
 
     def _named_expr(self, node: ast.NamedExpr, frame: Frame) -> Value:
         value = self.evaluate(node.value, frame)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal
 
-from tvmbuild.pysource.loads.context import Context
+from tvmbuild.pysource.loads.context import DEFAULT_IMPORT_FLAGS, Context
 from tvmbuild.pysource.loads.evaluator.module_globals import ModuleGlobals
 from tvmbuild.pysource.loads.import_lines import ImportLine
 from tvmbuild.pysource.loads.layout import SITE
@@ -33,6 +33,8 @@ class Importer:
         self._program, self._layout = context.program, context.layout
         self.follows: Literal["all", "sure", "none"] = "all"
         """Which imports have their effects. The others only give their values."""
+        self.records_for = ""
+        """If it names an exception, every import is recorded, with whether that would be caught."""
         self.started: set[str] = set()
         self._surely_imported: set[str] = set()
         self._walked: set[tuple[str, Value, bool]] = set()
@@ -42,7 +44,9 @@ class Importer:
         key = context.find_module(name, level)
         if key is None:
             self._note_outside(name, sure=not context.forks)
-            context.doubts += name.partition(".")[0] not in sys.stdlib_module_names
+            if name.partition(".")[0] not in sys.stdlib_module_names:
+                context.doubts += 1
+                context.recorder.may_raise("ImportError")
             return External(name)
         if not self._layout.has(key):
             context.doubts += 1
@@ -57,6 +61,8 @@ class Importer:
     def import_key(self, key: str) -> Value:
         context = self._context
         context.doubts += self._layout.modules.get(key) in self._layout.extensions
+        if self.records_for and (member := self._layout.modules.get(key)):
+            context.recorder.imported(context.site, member, DEFAULT_IMPORT_FLAGS, self.records_for)
         self._walk(iter([(key, not context.forks)]))
         return context.module(key)
 

@@ -3,8 +3,8 @@
 from stringzilla import contains
 
 from tvmbuild.pysource.loads.context import Context
+from tvmbuild.pysource.loads.facts import Site
 from tvmbuild.pysource.loads.import_lines import ImportLine
-from tvmbuild.pysource.loads.recorder import Site
 from tvmbuild.pysource.loads.state import Raised
 from tvmbuild.pysource.loads.values import (
     ANYTHING,
@@ -28,6 +28,8 @@ class ModuleGlobals:
         self._program, self._layout = context.program, context.layout
         self.is_out_of_turn = False
         """Whether a statement is being run for its value, after its place in the import."""
+        self.failed: set[Site] = set()
+        """The top-level statements that could not be followed to their end."""
         self._searching: set[tuple[Module, str]] = set()
         self._resolving: set[ImportedName] = set()
 
@@ -69,8 +71,21 @@ class ModuleGlobals:
             return value
         # A default can be replaced by a later `from ... import *`, or under a computed name.
         starred = self.starred_value(module, name) if self._has_star_after(module, name) else None
-        others = [starred] if isinstance(starred, int) else []
-        return present(either([value, *others, module.slots.get(ANYTHING, MISSING)]))
+        values: list[Value] = [value, starred] if isinstance(starred, int) else [value]
+        if values[1:] and self._stars_surely_give(module, name):
+            values = [starred]
+        return present(either([*values, module.slots.get(ANYTHING, MISSING)]))
+
+    def _stars_surely_give(self, module: Module, name: str) -> bool:
+        """Return whether each `from ... import *` has run, and brings a name that it finds."""
+        outline = self._program.outline(module.member)
+        to_come = outline.statements[module.cursor :]
+        for line in self._program.star_imports(module.member):
+            key = self._context.resolve(module.key, line.module, line.level)
+            has_run = not line.is_nested and not (to_come and to_come[0].first <= line.line)
+            if not has_run or (key and contains(self._layout.source(key), b"__all__")):
+                return False
+        return not name.startswith("_")
 
     def _resolved(self, value: Value) -> Value:
         if not isinstance(value, ImportedName):
@@ -104,7 +119,9 @@ class ModuleGlobals:
 
         may_load = not self._program.loading_words.isdisjoint(names.words)
         site = Site(module.member, statement.first)
-        if not self._context.run_isolated(run, site, may_load=may_load):
+        is_in_turn = not self.is_out_of_turn
+        if not self._context.run_isolated(run, site, may_load=may_load, is_in_turn=is_in_turn):
+            self.failed.add(site)
             for name in names.binds - module.slots.keys():
                 module.slots[name] = Unknown(f"{name}, whose definition could not be followed")
         module.cursor = cursor

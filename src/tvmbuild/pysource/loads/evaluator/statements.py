@@ -1,22 +1,23 @@
 """Runs statements."""
 
 import ast
-import builtins
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tvmbuild.pysource.loads import operators
+from tvmbuild.pysource.loads import handlers, operators
 from tvmbuild.pysource.loads.context import Context
 from tvmbuild.pysource.loads.evaluator.attributes import Attributes
 from tvmbuild.pysource.loads.evaluator.calls import Calls
 from tvmbuild.pysource.loads.evaluator.expressions import Expressions
 from tvmbuild.pysource.loads.evaluator.imports import Importer
+from tvmbuild.pysource.loads.facts import Site
 from tvmbuild.pysource.loads.operators import decided, spread, truth
-from tvmbuild.pysource.loads.recorder import Site
-from tvmbuild.pysource.loads.state import Exit, Jump, Raised
+from tvmbuild.pysource.loads.recorder import Guard
+from tvmbuild.pysource.loads.state import Exit, Jump, Raised, Slot
 from tvmbuild.pysource.loads.values import (
+    MISSING,
     Class,
     Dictionary,
     External,
@@ -157,14 +158,17 @@ class Statements:
         raise Jump(type(node).__name__.lower(), frame)
 
     def _raise(self, node: ast.Raise, frame: Frame) -> None:
-        raise Raised(_last_name(node.exc.func if isinstance(node.exc, ast.Call) else node.exc))
+        name = handlers.last_name(node.exc.func if isinstance(node.exc, ast.Call) else node.exc)
+        self._context.recorder.may_raise(name)
+        raise Raised(name)
 
     def _assert(self, node: ast.Assert, frame: Frame) -> None:
         self._context.doubts += not truth(self._evaluate(node.test, frame))
 
     def _if(self, node: ast.If, frame: Frame) -> None:
         sides = (partial(self.block, side, frame) for side in (node.body, node.orelse))
-        self._context.branch(self._evaluate(node.test, frame), *sides)
+        test = self._context.tested(node.test, self._evaluate(node.test, frame), frame)
+        self._context.branch(test, *sides)
 
     def _match(self, node: ast.Match, frame: Frame) -> None:
         subject = self._evaluate(node.subject, frame)
@@ -261,6 +265,9 @@ class Statements:
         if start == len(node.items):
             self.block(node.body, frame)
             return
+        if suppression := handlers.as_try(node):
+            self._try_except(suppression, frame)
+            return
         item = node.items[start]
 
         def body(entered: Value) -> None:
@@ -282,11 +289,17 @@ class Statements:
 
     def _try_except(self, node: ast.Try, frame: Frame) -> None:
         doubts, mark, started = self._context.doubts, len(self._context.trail), next(clock)
-        held = None
+        held, guard = None, Guard(node)
+
+        def attempted() -> dict[Slot, Value]:
+            """Return the loads that are tried even if a handler runs."""
+            attempts = self._context.attempts
+            made = attempts.slots if guard.before_hazard is None else guard.before_hazard
+            return {(attempts, key): made.get(key, MISSING) for key in attempts.slots}
 
         def handle(handler: ast.ExceptHandler, *, midway: bool) -> None:
             if midway:
-                self._context.join(mark, [Exit("", {}, started)], alive=True)
+                self._context.join(mark, [Exit("", attempted(), started, guard.hazard)], alive=True)
             if handler.name:
                 self._expressions.bind(handler.name, Unknown("an exception"), frame)
             self.block(handler.body, frame)
@@ -297,16 +310,19 @@ class Statements:
             self.block(node.orelse, frame)
 
         frame.try_depth += 1
+        guards = self._context.recorder.running.guards
+        guards.append(guard)
         try:
             self.block(node.body, frame)
         except Jump as jump:
             held = jump
+        finally:
+            guards.pop()
         frame.try_depth -= 1
-        if isinstance(held, Raised):
-            for handler in node.handlers:
-                if _catches(handler.type, held.name):
-                    handle(handler, midway=False)
-                    return
+        if isinstance(held, Raised) and (handler := handlers.handler_for(node, held.name)):
+            handle(handler, midway=False)
+            return
+        self._context.site = guard.hazard or Site(frame.source, node.lineno)
         if self._context.doubts == doubts or not node.handlers:
             carry_on()
         else:
@@ -367,21 +383,3 @@ class Statements:
             self.block(node.orelse, frame)
 
         self._catch("break", frame, loop)
-
-
-def _last_name(node: ast.expr | None) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-
-
-def _catches(types: ast.expr | None, raised: str) -> bool:
-    """Return whether an `except` clause surely catches the exception of this name."""
-    if isinstance(types, ast.Tuple):
-        return any(_catches(part, raised) for part in types.elts)
-    name = _last_name(types)
-    if types is None or name in (raised, "Exception", "BaseException"):
-        return True
-    caught, thrown = getattr(builtins, name, None), getattr(builtins, raised, None)
-    if isinstance(caught, type) and isinstance(thrown, type):
-        return issubclass(thrown, caught)
-    # The bases of the distribution's own exceptions are not looked up.
-    return not isinstance(thrown, type)

@@ -96,6 +96,13 @@ def _imported_module(context: Context, modules: Value, name: Value) -> Value:
     return External(name) if isinstance(plain(name), str) else unknown_from([name])
 
 
+@model("sys.modules.get", method=True)
+def _module_if_imported(
+    context: Context, modules: Value, name: Value, default: Value = None
+) -> Value:
+    return either([_imported_module(context, modules, name), default])
+
+
 @pure("importlib.util.find_spec")
 def _find_spec(context: Context, name: Value, package: Value = None) -> Value:
     if has_hole(dotted := _absolute(name, package)):

@@ -1,6 +1,7 @@
 """What the process can learn about its system. Variables of the environment start unset."""
 
 import posixpath
+import re
 from functools import partial
 
 from tvmbuild.pysource.loads.context import Context
@@ -46,7 +47,8 @@ _FIXED: dict[str, Value] = {
     "typing_extensions.TYPE_CHECKING": False,
 }
 _SYSTEM_NAMES = {"elf": "Linux", "macho": "Darwin", "pe": "Windows"}
-_MACHINES = {"elf": ["x86_64", "aarch64"], "macho": ["arm64", "x86_64"], "pe": ["AMD64", "ARM64"]}
+_PLATFORM_NAMES = _SYSTEM_NAMES | {"macho": "macOS"}
+_MACHINES = {"elf": ["x86_64", "aarch64"], "macho": ["x86_64", "arm64"], "pe": ["AMD64", "ARM64"]}
 _PATHS = {"purelib": SITE, "platlib": SITE, "data": PREFIX, "scripts": f"{PREFIX}/bin"}
 
 
@@ -57,6 +59,18 @@ def extension_suffixes(context: Context) -> list[str]:
     return list(dict.fromkeys([*sorted(own, key=lambda suffix: (-len(suffix), suffix)), *usual]))
 
 
+def _version(context: Context) -> Value:
+    """Return `sys.version_info`, which the names of the distribution's extensions may settle."""
+    tags = (re.search(r"\.cp(?:ython-)?3(\d+)", name) for name in context.layout.extensions)
+    minors = sorted({int(tag[1]) for tag in tags if tag}) or _PYTHONS
+    return either(from_plain((3, minor, 0)) for minor in minors)
+
+
+def _machine(context: Context) -> Value:
+    by_arch = dict(zip(_MACHINES["elf"], _MACHINES[context.system], strict=True))
+    return by_arch.get(context.layout.tree.arch) or either(by_arch.values())
+
+
 def _fixed(value: Value, context: Context) -> Value:
     return from_plain(value[context.system] if isinstance(value, dict) else value)
 
@@ -64,13 +78,14 @@ def _fixed(value: Value, context: Context) -> Value:
 CONSTANTS.update({name: partial(_fixed, value) for name, value in (_FIXED | _BY_SYSTEM).items()})
 CONSTANTS["os.environ"] = lambda context: context.environ
 CONSTANTS["sys.path"] = lambda context: context.sys_path
-CONSTANTS["sys.version_info"] = lambda _: either(from_plain((3, minor, 0)) for minor in _PYTHONS)
+CONSTANTS["sys.version_info"] = _version
 CONSTANTS["importlib.machinery.EXTENSION_SUFFIXES"] = lambda context: Sequence(
     extension_suffixes(context)
 )
 
 model("platform.system")(lambda context: _SYSTEM_NAMES[context.system])
-model("platform.machine")(lambda context: either(_MACHINES[context.system]))
+model("platform.machine")(_machine)
+model("platform.platform")(lambda context: f"{_PLATFORM_NAMES[context.system]}-{ELSEWHERE}")
 model("platform.python_implementation")(lambda _: "CPython")
 model("site.getsitepackages")(lambda _: Sequence([SITE]))
 model("sysconfig.get_paths")(lambda _: Dictionary(dict(_PATHS)))
@@ -85,7 +100,7 @@ def _getenv(context: Context, key: Value, default: Value = None) -> Value:
 
 @model("platform.uname", "os.uname")
 def _uname(context: Context) -> Value:
-    name, processor = _SYSTEM_NAMES[context.system], either(_MACHINES[context.system])
+    name, processor = _SYSTEM_NAMES[context.system], _machine(context)
     return Instance(External("uname"), {"system": name, "sysname": name, "machine": processor})
 
 
