@@ -20,7 +20,7 @@ from tvmbuild.diagnose.text import logs
 from tvmbuild.diagnose.watch import running
 from tvmbuild.diagnose.watch.link_maps import LoaderState
 from tvmbuild.dists.installed import site_folders
-from tvmbuild.linking import scopes
+from tvmbuild.linking import entry_points
 from tvmbuild.linking.packages import Package
 
 _MISSED = re.compile(r"^(?:Attribute|Name|Import|NotImplemented)Error|operator|custom C\+\+ ops")
@@ -234,7 +234,7 @@ def _with_audit(
         # The package that is harmed is the later one, unless the run has shown otherwise.
         packages = [*reversed(suspect.packages)]
         packages.sort(key=lambda package: in_crash.index(package) if package in in_crash else -1)
-        imports = [*dict.fromkeys(map(scopes.main_module, packages))]
+        imports = [*dict.fromkeys(map(entry_points.main_module, packages))]
     if environment.ffi and any(map(environment.uses_ffi, packages)):
         packages = [*packages, environment.ffi]
     return replace(

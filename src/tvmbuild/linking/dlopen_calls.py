@@ -49,6 +49,10 @@ class Neighbours(Protocol):
 def from_python(load: Load, library: Node, caller: Package) -> DlopenCall:
     """Return what a call in a package's Python source does to a library that it may open."""
     doubt = "" if load.scope == "local" else _doubt(load, caller)
+    if load.imports and load.scope != "local" and not doubt:
+        route = library.package.route_to(library.member)
+        if not route or route.unknown or route.module not in load.imports:
+            doubt = f"it may be among what is imported under changed flags ({load})"
     mode = Mode(load.scope == "global" and not doubt, load.lazy, load.deepbind)
     # A function that opens whatever its caller names is no sign that a library is used.
     when: When = "unseen" if load.when == "later" and not load.certain else load.when
@@ -103,12 +107,10 @@ def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]
     made = set()
     for load in package.loads:
         nodes = [node for member in load.libraries for node in own.get(member, ())]
-        nodes += [
-            n
-            for other in neighbours.installers(load.imports)
-            for n in other.libraries
-            if n.is_extension
-        ]
+        if not load.certain and load.scope == "local":
+            # Whatever the path is, it gives an extension no mode that its import does not.
+            nodes = [node for node in nodes if not node.is_extension]
+        nodes += _imported_under_flags(load, neighbours)
         nodes += _in_other_packages(load, package, neighbours)
         how = load.during, load.function, load.is_caught, load.certain and not load.condition
         for node in nodes:
@@ -116,6 +118,14 @@ def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]
             if (key := (node, call.mode, call.when, bool(call.doubt), how)) not in made:
                 made.add(key)
                 yield call
+
+
+def _imported_under_flags(load: Load, neighbours: Neighbours) -> Iterator[Node]:
+    """Yield the extensions of other packages that may be imported while the flags are changed."""
+    for other in neighbours.installers(load.imports):
+        for node in other.libraries:
+            if node.is_extension and (load.scope == "local" or other.route_to(node.member)):
+                yield node
 
 
 def _in_other_packages(load: Load, package: Package, neighbours: Neighbours) -> list[Node]:

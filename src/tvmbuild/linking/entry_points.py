@@ -99,6 +99,9 @@ def of_call(call: DlopenCall) -> EntryPoint | None:
 
 def _of_python_load(package: Package, load: Load, call: DlopenCall) -> EntryPoint | None:
     unknown = load.condition if load.certain else f"{load.unknown} ({load})"
+    if load.imports and load.scope == "local":
+        # The flags change nothing of note, and the library's own package says how it is imported.
+        return None
     if load.is_ambiguous:
         unknown = unknown or f"the path is one of several ({load})"
     if load.when == "startup" or not load.during:
@@ -144,5 +147,6 @@ def _in_package(graph: LinkGraph, package: Package, library: Node) -> Iterator[E
             yield entry
 
 
-def _rank(entry: EntryPoint) -> tuple[bool, bool, bool, int]:
-    return not entry.is_sure, entry.is_caught, entry.is_later, entry.module.count(".")
+def _rank(entry: EntryPoint) -> tuple[bool, bool, bool, bool, int]:
+    is_guess = entry.call.load is not None and not entry.call.load.certain
+    return not entry.is_sure, is_guess, entry.is_caught, entry.is_later, entry.module.count(".")

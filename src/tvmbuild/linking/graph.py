@@ -238,42 +238,6 @@ class LinkGraph:
         return {node: own for node in users if (own := node.references({name}).get(name))}
 
     @cached_property
-    def in_use(self) -> frozenset[Node]:
-        """The libraries that some package is seen to open, and all that they need."""
-        ways = (way for package in self.packages for way in self.dlopen_calls(package))
-        roots = {way.library for way in ways if way.when != "unseen"}
-        return frozenset(node for root in roots for node in self.closure(root))
-
-    def is_idle(self, node: Node) -> bool:
-        """Return whether no import loads a binary, although others of its package are loaded."""
-        return node not in self.in_use and not self.in_use.isdisjoint(node.package.libraries)
-
-    def is_optional(self, node: Node) -> bool:
-        """Return whether a library is loaded only for those who import some submodules by name.
-
-        Qt's bindings are such a package: `QtMultimedia` needs PulseAudio, and `QtCore` does not.
-        """
-        users = self._ways_to(node)
-        return bool(users) and all(
-            way.when == "extension"
-            and way.library in way.library.package.submodules
-            and sum(node not in self.closure(n) for n in way.library.package.submodules) > 1
-            for way in users
-        )
-
-    def is_one_of_several(self, node: Node) -> bool:
-        """Return whether a library is loaded only if a path that was not worked out names it.
-
-        torch-c-dlpack-ext ships a library for each release of torch, and opens one of them.
-        """
-        loads = [way.load for way in self._ways_to(node)]
-        return bool(loads) and all(one and one.is_ambiguous for one in loads)
-
-    def _ways_to(self, node: Node) -> list[DlopenCall]:
-        ways = (way for package in self.packages for way in self.dlopen_calls(package))
-        return [way for way in ways if way.when != "unseen" and node in self.closure(way.library)]
-
-    @cached_property
     def _by_module(self) -> dict[str, list[Package]]:
         found = defaultdict(list)
         for package in self.packages:

@@ -1,11 +1,9 @@
 """A package is a distribution as the loader meets it: binaries, and the Python that opens them."""
 
 import posixpath
-import re
 from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
 
 from tvmbuild.binary import Binary, Exports, Symbol
 from tvmbuild.binary.mangling import owner
@@ -136,25 +134,6 @@ class Package:
     def modules(self) -> frozenset[str]:
         """The top-level modules that it installs."""
         return self.python_modules | {top_level_module(node.member) for node in self.libraries}
-
-    @cached_property
-    def submodules(self) -> frozenset["Node"]:
-        """The public extension modules that no `__init__.py` above them names."""
-        sources = self.distribution.sources
-
-        def is_named(node: Node) -> bool:
-            files = (f"{folder}/__init__.py" for folder in PurePosixPath(node.member).parents)
-            statement = re.compile(
-                rb"(?m)^(?:from|import) .*\b%s\b" % re.escape(node.module).encode()
-            )
-            return any(statement.search(sources[file]) for file in files if file in sources)
-
-        def find() -> list[str]:
-            public = (n for n in self.libraries if n.is_extension and not n.module.startswith("_"))
-            return [node.member for node in public if not is_named(node)]
-
-        members = set(self.distribution.details.get("submodules", list[str], find))
-        return frozenset(node for node in self.libraries if node.member in members)
 
     @cached_property
     def displaced(self) -> frozenset[str]:

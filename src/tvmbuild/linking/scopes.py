@@ -4,9 +4,7 @@ from typing import Literal, NamedTuple
 
 from tvmbuild.linking.dlopen_calls import DlopenCall
 from tvmbuild.linking.graph import LinkGraph
-from tvmbuild.linking.packages import Node, Package, top_level_module
-
-ONE_OF_SEVERAL = "Its package chooses one of several libraries as it runs, so it may go unused."
+from tvmbuild.linking.packages import Node, top_level_module
 
 
 class Loading(NamedTuple):
@@ -54,7 +52,7 @@ def is_opened(graph: LinkGraph, node: Node) -> bool:
 
 
 def import_name(node: Node) -> str:
-    """Return the top-level module whose import brings a binary in."""
+    """Return the top-level name by which the keys of findings refer to a binary."""
     package = node.package
     if package.distribution.loose:
         return node.member
@@ -64,13 +62,6 @@ def import_name(node: Node) -> str:
     name = top_level_module(node.member if source.endswith(".pth") else source)
     modules = package.python_modules
     return name if name in modules or node.is_extension or not modules else min(modules)
-
-
-def main_module(package: Package) -> str:
-    """Return the top-level module by which a package is imported."""
-    if package.libraries:
-        return import_name(package.libraries[0])
-    return min(package.python_modules, default=str(package))
 
 
 def _ways_in(graph: LinkGraph, node: Node) -> list[DlopenCall]:

@@ -103,7 +103,8 @@ class Recorder:
         if any(FROM_CALLER in text for text in given):
             self.scopes_for_callers.add(load.scope)
         only_asks = load.scope == "local" and self._all_have(mode, "RTLD_NOLOAD")
-        if (targets.libraries or targets.names or targets.unknown) and not only_asks:
+        is_located = targets.libraries or targets.names or targets.paths
+        if (is_located or targets.unknown) and not only_asks:
             located = replace(
                 load,
                 libraries=tuple(targets.libraries),
@@ -157,7 +158,7 @@ class Recorder:
 
     def _attempt(self, load: Load) -> None:
         slots: list[Hashable] = [(target, load.scope) for target in load.libraries or load.imports]
-        slots = slots or [(_stem(name), load.scope) for name in load.names]
+        slots = slots or [(_stem(name), load.scope) for name in load.names or load.paths]
         self.running.unsettled.append((len(self.loads), slots))
         self.loads.append(load)
         # A path that finds a copy of the distribution's library elsewhere is as good as its own.
@@ -238,6 +239,11 @@ class Recorder:
             self._locate_partly_known(path, found)
             return
         name = posixpath.basename(normal(text))
+        if name == "__init__.py" and self._is_in_another_package(normal(text)):
+            # This is the `__file__` of another distribution's module, which must be an extension.
+            found.may_exist = True
+            _note_path(f"{posixpath.dirname(normal(text))}.*", found)
+            return
         if name == text:
             members = self._by_name.get(name, [])
             found.by_name = True
@@ -299,7 +305,7 @@ class Recorder:
 
 
 def _note_path(pattern: str, found: _Targets) -> None:
-    if _is_in_a_folder(pattern):
+    if pattern.startswith(f"{SITE}/") and not pattern.startswith(f"{SITE}/*"):
         found.paths[pattern.removeprefix(f"{SITE}/")] = None
 
 

@@ -6,9 +6,7 @@ search goes backwards from it, and evaluates only the statements of the modules 
 
 import ast
 import posixpath
-import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -30,7 +28,6 @@ _MAX_IMPORTERS = 12
 _MAX_MODULES = 24
 """For one question. The importers of no more are sought."""
 _IMPORT_FUNCTIONS = {"import_module", "__import__", "module_from_spec", "ExtensionFileLoader"}
-_USUAL_SUFFIX = re.compile(r"[^.]+\.(?:(?:abi3|cp|pypy|graalpy)[^.]*\.)?(?:so|pyd)")
 
 
 class Routes:
@@ -70,9 +67,6 @@ class Routes:
                 return Route(name)
             unknown = f"no Python source imports {name}, though compiled code may"
             return Route(self._nearest_public(name), unknown, is_later=True)
-        if route and not _USUAL_SUFFIX.fullmatch(posixpath.basename(member)):
-            unknown = f"only an import hook can choose {member} as {name}"
-            return replace(route, unknown=route.unknown or unknown)
         return route
 
     @cached_property
