@@ -234,3 +234,32 @@ def test_a_duplicate_is_confirmed_by_whichever_user_misses_a_symbol(compiler, tm
 
     assert "libhelper.so: undefined symbol: later" in finding.detail
     assert finding.confirmed
+
+
+def test_a_call_is_run_and_a_printed_error_confirms_nothing(compiler, tmp_path):
+    user = compiler.library("libuser.so", "user.c", compiler.library("libgone.so", "supplier.c"))
+    source = "import ctypes\ndef start():\n    ctypes.CDLL(__path__[0] + '/libuser.so')\n"
+    site = install(tmp_path / "env", package(tmp_path, "needy", user, source=source))
+    finding = only(audit(environment=site, confirm=True), "missing-library")
+    assert (finding.reproduce, finding.confirmed) == ("import needy; needy.start()", True)
+
+    (site / "needy/__init__.py").write_text(
+        f"{source}print('libgone.so: cannot open shared object file')\nint('no number')\n"
+    )
+    assert only(audit(environment=site, confirm=True), "missing-library").confirmed is None
+
+
+def test_a_call_that_fails_by_itself_confirms_nothing(pair, compiler, tmp_path):
+    loud, _ = pair(258)
+    source = """\
+import ctypes
+def start():
+    ctypes.CDLL(__path__[0] + '/libvictim.so')
+    int('no device')
+"""
+    library = compiler.library("libvictim.so", compiler.snippet(OWN))
+    site = install(tmp_path / "env", loud, package(tmp_path, "victim", library, source=source))
+    finding = only(audit(environment=site, confirm=True))
+
+    assert finding.reproduce == "import loud, victim; victim.start()"
+    assert (finding.severity, finding.confirmed) == (Severity.WARNING, None)
