@@ -17,6 +17,7 @@ from tvmbuild.platforms import system_packages
 SUPPLY = "int next_stage(void) { return 1; }"
 ASK = "int next_stage(void); int ask(void) { return next_stage(); }"
 LOAD = OPENS.format(file="libuser.so", mode=0)
+BY_NAME = "import ctypes\nfrom ctypes.util import find_library\n"
 MODULE = """#include <Python.h>
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "%s"};
 PyMODINIT_FUNC PyInit_%s(void) { return PyModuleDef_Init(&definition); }"""
@@ -78,7 +79,7 @@ def test_a_run_path_into_a_dependency_is_no_excuse_once_that_is_known(library, j
     assert str(finding.fix).startswith("apt-get install libusb-9.0-0 ")
 
 
-@pytest.mark.parametrize(("handler", "severity"), [("raise", "error")])
+@pytest.mark.parametrize(("handler", "severity"), [("pass", "note"), ("raise", "error")])
 @pytest.mark.parametrize("rule", ["missing-library", "undefined-symbol"])
 def test_a_failure_that_the_package_catches(library, judged, tmp_path, rule, handler, severity):
     needs = [library("libabsent.so.2", SUPPLY)] if rule == "missing-library" else []
@@ -179,6 +180,49 @@ def test_a_supplier_that_is_released_in_step_is_pinned_to_its_bound(library, jud
 
     site, found = judged("undefined-symbol", demo, package(tmp_path, "core", old))
     assert (executed(site, finding.reproduce).returncode, found) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "ctypes.CDLL('libaudio9.so.2')",
+        "if not (path := find_library('audio9')):\n    raise OSError\nctypes.CDLL(path)",
+        "for name in ('audio9', 'audio10'):\n    if path := find_library(name):\n        break\n"
+        "else:\n    raise OSError\nctypes.CDLL(path)",
+    ],
+)
+def test_a_library_that_python_opens_by_name(library, judged, tmp_path, monkeypatch, opening):
+    wheel = make_wheel(tmp_path, {"demo.py": BY_NAME + opening})
+    site, (finding,) = judged("missing-library", wheel)
+    assert finding.severity == "error"
+    assert "OSError" in executed(site, finding.reproduce).stderr
+
+    app = make_wheel(tmp_path, {"app.py": ""}, name="app", requires=["demo"])
+    assert severities(judged("missing-library", wheel, app)[1]) == ["warning"]
+
+    (tmp_path / "lib").mkdir()
+    for name in ("libaudio9.so.2", "libaudio9.so"):
+        shutil.copy(library("libaudio9.so.2", SUPPLY), tmp_path / "lib" / name)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"))
+    site, found = judged("missing-library", wheel)
+    assert (executed(site, finding.reproduce).returncode, found) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "try:\n    ctypes.CDLL('libaudio9.so.2')\nexcept OSError:\n    pass",
+        "if path := find_library('audio9'):\n    ctypes.CDLL(path)",
+        "if path := find_library('audio9') or find_library('audio10'):\n    ctypes.CDLL(path)",
+        "ctypes.CDLL(find_library('audio9') or 'libm.so.6')",
+        "ctypes.CDLL(find_library('audio9'))",
+        "def start():\n    ctypes.CDLL('libaudio9.so.2')",
+    ],
+)
+def test_an_import_that_does_without_the_library(judged, tmp_path, opening):
+    site, found = judged("missing-library", make_wheel(tmp_path, {"demo.py": BY_NAME + opening}))
+
+    assert (executed(site, "import demo").returncode, found) == (0, [])
 
 
 def test_a_plugin_finds_the_library_that_opens_it(compiler, library, judged, tmp_path):

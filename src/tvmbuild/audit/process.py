@@ -84,10 +84,15 @@ def _subject(run: Run, package: Package, is_judged: bool, host: HostLibraries) -
 
         return answers.get((user.member, library, version), bool, look)
 
+    def host_may_have(pattern: str) -> bool:
+        site = distribution.path.parent if distribution.installed else None
+        return answers.get(pattern, bool, lambda: host.may_have(pattern, site))
+
     hits = consumer.hits if consumer else consumers.hits_in(distribution)
     claims = provenance.claims_of(distribution)
     compatibility = assess(consumer) if consumer else None
-    return Subject(run, package, is_judged, compatibility, hits, claims, on_host, host_lacks)
+    of_host = on_host, host_lacks, host_may_have
+    return Subject(run, package, is_judged, compatibility, hits, claims, *of_host)
 
 
 def _is_on_host(run: Run, edge: Edge, host: HostLibraries, version: str | None = None) -> bool:

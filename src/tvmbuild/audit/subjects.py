@@ -73,6 +73,8 @@ class Subject:
     """For an installed package, the needed libraries that the machine has."""
     host_lacks: Callable[[Node, str, str], bool] = lambda _user, _library, _version: False
     """Tells whether the machine has a library that a binary needs, but without a symbol version."""
+    host_may_have: Callable[[str], bool] = lambda _pattern: True
+    """Tells whether Python code may find a library on the machine, by its name or a pattern."""
 
     def __str__(self) -> str:
         return str(self.package)

@@ -6,7 +6,9 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable
+from fnmatch import fnmatch
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ class LibrarySearch(NamedTuple):
     """The loader's search for one needed library, less what is the same for a whole machine."""
 
     name: str
+    """It may end in `*`, which stands for any version."""
     format: str
     run_path: tuple[str, ...]
     site: str | None
@@ -30,7 +33,7 @@ class LibrarySearch(NamedTuple):
     """The interpreter's DT_RPATH is searched too, as it is unless the user has a DT_RUNPATH."""
     root: str
     processor: bytes | None
-    """What `_processor` gives for a binary that the library must go with."""
+    """What `_processor` gives for a binary that the library must go with. None for any."""
     version: str | None = None
     """A symbol version that the library which is found must define."""
 
@@ -72,6 +75,21 @@ class HostLibraries:
         site = Path(sysconfig.get_path("purelib"))
         return self._has(name, user, folders, Path(sys.executable), site, version)
 
+    def may_have(self, pattern: str, site: Path | None) -> bool:
+        """Return whether Python's `dlopen` or `find_library` may find a library by a bare name.
+
+        `site` is the folder of installed packages, by default this Python's. Only a machine with
+        glibc is known well enough to say no. conda's `find_library` also looks in its own `lib`.
+        """
+        site = (site or Path(sysconfig.get_path("purelib"))).absolute()
+        folders, root = tuple(map(str, site.parents[1:2])), self._places(site)[1]
+        searches = (
+            LibrarySearch(name, "elf", folders, str(site), True, root, None)
+            for name in ("libc.so.6", pattern)
+        )
+        has_glibc, is_found = map(self.finds, searches)
+        return is_found or not has_glibc
+
     def _has(
         self,
         name: str,
@@ -107,7 +125,7 @@ class HostLibraries:
         places = (roots.as_seen_from(root, Path(path).absolute()) for path in paths)
         for file in filter(os.path.isfile, map(roots.followed, places)):
             # The ELF loader passes over a library for another processor, and searches on.
-            if search.format != "elf" or self._processor(file) == search.processor:
+            if search.format != "elf" or search.processor in (None, self._processor(file)):
                 return file
         return None
 
@@ -120,6 +138,12 @@ class HostLibraries:
         variable = os.environ.get("PATH" if search.format == "pe" else "LD_LIBRARY_PATH", "")
         folders = (*search.run_path, *inherited, *variable.split(os.pathsep))
         folders += self._system_folders(root)
+        if name.endswith("*"):
+            places = (roots.as_seen_from(root, folder) for folder in folders if folder)
+            cached = (
+                paths for file, paths in self._loader_cache(root).items() if fnmatch(file, name)
+            )
+            return [*(str(path) for place in places for path in place.glob(name)), *chain(*cached)]
         paths = [f"{folder}/{name.removeprefix('@rpath/')}" for folder in folders if folder]
         return paths + self._loader_cache(root).get(name, [])
 

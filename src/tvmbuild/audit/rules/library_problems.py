@@ -85,7 +85,7 @@ def _in_install(subject: Subject, edge: Edge, problem: Problem | None) -> Proble
     else:
         # What is only a warning on the wheel alone keeps the key that it has there.
         key = ("not-on-machine",) if problem.severity == Severity.ERROR else problem.key
-        fix = from_the_system(edge.user, [name])
+        fix = from_the_system([name], edge.user)
         if not subject.is_on_known_machine:
             detail = "Loading fails unless the machine has it, which is unknown."
             return Problem(Severity.WARNING, key, "is not in this install", detail, fix)
@@ -98,13 +98,14 @@ def _in_install(subject: Subject, edge: Edge, problem: Problem | None) -> Proble
     return problem
 
 
-def from_the_system(user: Node, names: list[str]) -> Fix:
+def from_the_system(names: list[str], user: Node | None = None) -> Fix:
     """Return the ways in which someone who installs can give the machine these libraries."""
-    listed, binary = ", ".join(names), user.binary
-    if binary.format != "elf":
-        also = ", or add its folder with os.add_dll_directory" if binary.format == "pe" else ""
+    listed = ", ".join(names)
+    if user and user.binary.format != "elf":
+        also = ", or add its folder with os.add_dll_directory" if user.binary.format == "pe" else ""
         return advice(f"install the software that has {listed}{also}")
-    commands = system_packages.install_commands(names, binary.bits, is_musl=user.package.is_musl)
+    bits, is_musl = (user.binary.bits, user.package.is_musl) if user else (64, False)
+    commands = system_packages.install_commands(names, bits, is_musl=is_musl)
     fix = Fix()
     for systems, command in commands.items():
         fix |= run(command, remark=f"on {systems}")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tvmbuild.audit.findings import Finding, Severity
-from tvmbuild.audit.rules import library_problems, reach
+from tvmbuild.audit.rules import library_problems, opened_by_name, reach
 from tvmbuild.audit.rules.library_problems import Problem
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.linking import optional_modules
@@ -45,6 +45,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             yield finding
     for doubt, found in doubts.items():
         yield from _as_one_warning(doubt, found)
+    yield from opened_by_name.check(subject)
 
 
 def _spare_builds(subject: Subject, problems: list[tuple[Edge, Problem]]) -> set[Node]:
@@ -81,7 +82,7 @@ def _as_one_warning(doubt: str, found: list[tuple[Finding, Edge]]) -> Iterator[F
     if names := [other.name for _, other in others]:
         detail += f" The same goes for {', '.join(names)}."
         if all(finding.key[0] == "not-on-machine" for finding, _ in found):
-            fix = library_problems.from_the_system(edge.user, [edge.name, *names])
+            fix = library_problems.from_the_system([edge.name, *names], edge.user)
     yield replace(first, severity=Severity.WARNING, detail=detail, fix=fix)
     yield from (replace(finding, severity=Severity.NOTE) for finding, _ in others)
 

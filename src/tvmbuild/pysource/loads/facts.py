@@ -9,6 +9,7 @@ from tvmbuild.pysource.loaders import System
 
 Scope = Literal["global", "local", "unknown"]
 When = Literal["startup", "import", "later"]
+ONE_OF_SEVERAL = "the path is one of several"
 
 
 class Site(NamedTuple):
@@ -45,6 +46,8 @@ class Load:
     """The path went through `realpath` or `Path.resolve`."""
     by_name: bool = False
     """The library is opened by a bare name, so the loader searches for it."""
+    may_be_none: bool = False
+    """The path may be None, as from a `find_library` that is not checked. That opens nothing."""
     when: When = "import"
     """From a .pth file, while `module` is imported, or only if somebody calls a function."""
     unknown: str = ""
@@ -68,6 +71,11 @@ class Load:
     """Where other distributions' libraries are sought: fnmatch patterns below site-packages."""
     path_from: str = ""
     """The top-level module of another distribution that gave a path of which nothing is known."""
+
+    @property
+    def is_only_a_choice(self) -> bool:
+        """Whether the call is sure to be made, and `condition` is only about its library."""
+        return self.condition.startswith(ONE_OF_SEVERAL)
 
     @property
     def is_ambiguous(self) -> bool:

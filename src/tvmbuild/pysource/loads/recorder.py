@@ -9,7 +9,14 @@ from fnmatch import fnmatchcase
 
 from tvmbuild.pysource.loaders import RTLD
 from tvmbuild.pysource.loads import handlers
-from tvmbuild.pysource.loads.facts import Load, Scope, Site, When, depends_on_condition
+from tvmbuild.pysource.loads.facts import (
+    ONE_OF_SEVERAL,
+    Load,
+    Scope,
+    Site,
+    When,
+    depends_on_condition,
+)
 from tvmbuild.pysource.loads.layout import (
     PREFIX,
     RESOLVED_PREFIX,
@@ -86,6 +93,8 @@ class Recorder:
         """Whether each top-level module of another distribution that was met is surely imported."""
         self.scopes_for_callers: set[Scope] = set()
         """The scopes of the loads whose path or mode came from a caller outside."""
+        self.is_search_unchecked = False
+        """No path has raised since the last `find_library`, which returns None for no library."""
         self._matches: dict[str, list[str]] = {}
         self._by_name: dict[str, list[str]] = {}
         self._by_stem: dict[str, list[str]] = {}
@@ -112,13 +121,14 @@ class Recorder:
                 certain=not targets.unknown,
                 resolves_links=targets.resolves_links,
                 by_name=targets.by_name,
+                may_be_none=self.is_search_unchecked and None in options(path),
                 unknown=" and ".join(filter(None, (load.unknown, targets.unknown))),
                 paths=tuple(targets.paths),
                 path_from=targets.path_from,
                 is_caught=self._is_caught("OSError"),
             )
             if len(set(map(_stem, targets.names))) > 1 or len(targets.libraries) > 1:
-                located = replace(located, condition=f"the path is one of several ({site})")
+                located = replace(located, condition=f"{ONE_OF_SEVERAL} ({site})")
             self._attempt(located)
         if not targets.libraries and path is not None:
             self.may_raise("OSError")
@@ -144,7 +154,8 @@ class Recorder:
             load = self.loads[index]
             here = Site(load.source, load.line)
             states = (self._state.attempts.slots.get(slot, here) for slot in slots)
-            if not load.condition and (site := next((s for s in states if s is not True), None)):
+            is_open = not load.condition or load.is_only_a_choice
+            if is_open and (site := next((s for s in states if s is not True), None)):
                 self.loads[index] = replace(load, condition=depends_on_condition(site))
         self.running.unsettled = []
 

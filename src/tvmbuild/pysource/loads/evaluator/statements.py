@@ -160,6 +160,7 @@ class Statements:
     def _raise(self, node: ast.Raise, frame: Frame) -> None:
         name = handlers.last_name(node.exc.func if isinstance(node.exc, ast.Call) else node.exc)
         self._context.recorder.may_raise(name)
+        self._context.recorder.is_search_unchecked = False
         raise Raised(name)
 
     def _assert(self, node: ast.Assert, frame: Frame) -> None:

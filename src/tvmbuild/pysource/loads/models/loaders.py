@@ -144,6 +144,7 @@ model("sys.getdlopenflags")(lambda context: context.import_flags.slots["flags"])
 @model("ctypes.util.find_library")
 def _find_library(context: Context, name: Value) -> Value:
     suffix = {"elf": ".so*", "macho": ".dylib", "pe": ".dll"}[context.system]
+    context.recorder.is_search_unchecked = True
     return either([None, spread(lambda stem: f"lib{as_text(stem)}{suffix}", name)])
 
 
