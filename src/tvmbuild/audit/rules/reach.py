@@ -49,6 +49,9 @@ def graded(subject: Subject, library: Node, severity: Severity) -> Grade:
     scenario = Scenario((entry.module,), (library.native.installed_path,), call=call)
     if entry.unknown:
         remark = f"Whether it is loaded is unknown: {entry.unknown}."
+        # A doubtful fault that no import is seen to meet has two unknown steps.
+        if severity == Severity.WARNING and entry.is_later:
+            return Grade(Severity.NOTE, remark)
         return Grade(Severity.WARNING, remark, scenario)
     return Grade(severity, "", scenario)
 
