@@ -41,10 +41,14 @@ def members(text, words):
 
 
 def analyses(files):
-    """Yield the loads of the package, and then those of a copy that is too large to run whole."""
+    return map(find_loads, trees(files))
+
+
+def trees(files):
+    """Yield the package, and then a copy that is too large to run whole."""
     sources = {name: text.encode() for name, text in files.items() if name.endswith(("py", "pth"))}
     for padding in ({}, {"host/padding.py": b"#" * SMALL_DISTRIBUTION}):
-        yield find_loads(Tree(sources | padding, [*files], [*MARKERS], ["host/_ext.so"], "elf"))
+        yield Tree(sources | padding, [*files], [*MARKERS], ["host/_ext.so"], "elf")
 
 
 def foreseen(loads):

@@ -189,7 +189,9 @@ def spell_digest(algorithm: str, digest: bytes) -> str:
 
 
 def is_python(member: str) -> bool:
-    """Return whether Python can run a member: a module, or a .pth file that `site` finds."""
+    """Return whether Python can run a member: a module, even a .pyc, or a .pth for `site`."""
+    if member.endswith(".pyc"):
+        return "__pycache__/" not in member
     return member.endswith(".py") or (member.endswith(".pth") and "/" not in installed_path(member))
 
 

@@ -81,7 +81,7 @@ def index_sources(sources: Mapping[str, bytes]) -> SourceIndex:
     mode_passers, tvm_ffi_users, library_listers = [], [], []
     for member, source in sources.items():
         text = plain_text(source)
-        size += len(text) if member.endswith(".py") else 0
+        size += len(text) if not member.endswith(".pth") else 0
         names_ctypes = names_ctypes or contains(text, b"ctypes")
         names_cffi = names_cffi or contains(text, b"cffi")
         if mentions := loader_mentions(text):

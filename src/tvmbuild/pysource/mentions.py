@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 
 from stringzilla import contains, find
 
+from tvmbuild.pysource.bytecode import as_source, is_bytecode
 from tvmbuild.pysource.loaders import PROVIDERS, WORDS
 
 # Every loader's name holds one of these. Each costs one pass over all the source.
@@ -21,7 +22,12 @@ _QUOTES = re.compile(rb"\"\"\"|'''")
 
 
 def plain_text(source: bytes) -> bytes:
-    """Return source with no byte order mark, and with a line feed at the end of each line."""
+    """Return source with no byte order mark, and with a line feed at the end of each line.
+
+    For a .pyc file, return the source that it stands for.
+    """
+    if is_bytecode(source):
+        return as_source(source)
     if b"\r" in source:
         source = source.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return source.removeprefix(b"\xef\xbb\xbf")

@@ -155,7 +155,8 @@ def _listed(info: Path, is_source_tree: bool) -> InstalledPackage:
             record = dist_info.parse_record(read_file(info / "RECORD"))
         except ValueError as error:
             raise InputError(f"cannot read {info / 'RECORD'}: {error}", remedy) from None
-        digests = {n: row.digest for n, row in record.items() if not n.endswith((".pyc", "/"))}
+        files_only = ((name, row) for name, row in record.items() if not name.endswith("/"))
+        digests = {name: row.digest for name, row in files_only if "__pycache__/" not in name}
         # Paths are text, since making a Path takes longer than all else that is done to a file.
         above = f"{site}{os.sep}"
         paths = {name: name if os.path.isabs(name) else above + name for name in digests}  # noqa: PTH117

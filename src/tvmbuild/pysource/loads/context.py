@@ -178,6 +178,8 @@ class Context(State, ABC):
         if truth(value) is not None:
             return value
         self.site = Site(frame.source, test.lineno)
+        if isinstance(test, ast.BoolOp):
+            self.file_tests.pop(self.site, None)
         answer = self.conditions.answer(test, frame, tuple(call.site for call in self.stack))
         return value if answer is None else answer
 

@@ -50,12 +50,14 @@ class SiteLayout:
         self.tree = tree
         self.libraries = {installed_path(member): member for member in sorted(tree.libraries)}
         self.modules: dict[str, str] = {}
-        """The member of each module. As in Python, a package wins, then an extension."""
+        """The member of each module. As in Python, a package wins, then an extension,
+        and then source."""
         self.extensions = set(tree.extensions)
         self.packages: set[str] = set()
         self._texts: dict[str, bytes] = {}
+        compiled = sorted(member for member in tree.sources if member.endswith(".pyc"))
         scripts = sorted(member for member in tree.sources if member.endswith(".py"))
-        for member in (*scripts, *sorted(tree.extensions)):
+        for member in (*compiled, *scripts, *sorted(tree.extensions)):
             key = module_key(member)
             if member.rpartition("/")[2].startswith("__init__."):
                 self.packages.add(key)

@@ -1,5 +1,6 @@
 """Writes that can be undone, so that both sides of an undecided condition can run and be merged."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,6 +60,8 @@ class State:
         self.attempts = Holder()
         """What the running top-level statement has tried to load. A slot holds True if every path
         has tried, and otherwise the place of the condition that decides."""
+        self.file_tests: dict[Site, set[str]] = defaultdict(set)
+        """By place, the stems of the files of other distributions whose existence is tested."""
         self.forks = 0
         """How many undecided conditions the running code is under."""
         self.doubts = 0
@@ -113,15 +116,18 @@ class State:
             self.fuel -= len(exits) // 4
             if ends := [e.changes.get(slot, before) for e in exits if holder.born < e.time]:
                 is_attempt = holder is self.attempts
-                merged = self._merge_attempts(ends, exits) if is_attempt else _merge(ends)
+                merged = self._merge_attempts(key[0], ends, exits) if is_attempt else _merge(ends)
                 self.write(holder, key, merged)
 
-    def _merge_attempts(self, ends: list[Value], exits: list[Exit]) -> Value:
+    def _merge_attempts(self, target: str, ends: list[Value], exits: list[Exit]) -> Value:
         if all(end is ends[0] for end in ends):
             return ends[0]
-        without = [path.site for end, path in zip(ends, exits, strict=True) if end is MISSING]
-        sites = (*without, *ends, *(path.site for path in exits))
-        return next((site for site in sites if isinstance(site, Site)), self.site)
+        parting = next((path.site for path in exits if path.site), self.site)
+        without = (path for end, path in zip(ends, exits, strict=True) if end is MISSING)
+        sites = [path.site or parting for path in without]
+        # That a library exists is no condition, since nobody asks about one that does not.
+        sites = [site for site in sites if target not in self.file_tests.get(site, ())]
+        return next((site for site in (*sites, *ends) if isinstance(site, Site)), True)
 
     def fork(self, branches: Iterable[Callable[[], Value]]) -> Value:
         """Run each branch from the present state, merge their effects, and return any's result."""

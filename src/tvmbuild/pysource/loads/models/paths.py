@@ -130,6 +130,8 @@ def _exists(kind: str, context: Context, path: Value, *_: Value) -> Value:
     if has_hole(text) or not text.startswith("/"):
         return UNDECIDED
     found = context.layout.exists(normal(text))
+    if found is None:
+        context.file_tests[context.site].add(posixpath.basename(text).partition(".")[0])
     is_folder = normal(text) in context.layout.folders
     return decided(found and kind in ("any", "folder" if is_folder else "file"))
 
