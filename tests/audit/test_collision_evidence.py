@@ -1,5 +1,7 @@
 """The severity of a collision follows its evidence. Each case is run too, beside its twin."""
 
+from textwrap import indent
+
 import pytest
 
 from tests.audit.packages import OPENS, executed, imported, install, of_rule, package
@@ -78,6 +80,31 @@ def test_a_plugin_counts_only_if_an_import_opens_it(library, tmp_path, is_opened
     assert ("undefined symbol" in executed(site, "import fork, two").stderr) == is_opened
     assert finding.severity == ("error" if is_opened else "note")
     assert finding.reproduce == ("import fork, two" if is_opened else None)
+
+
+def test_a_failure_that_the_package_catches_is_a_note(library, bundling, tmp_path):
+    source = f"try:\n{indent(OPENS.format(file='libtwo.so', mode=0), ' ')}except OSError:\n pass"
+    two = bundling("two", library("libcore.so.1", STEP % 2), source=source)
+    fork = package(tmp_path, "fork", library("libcore.so.1", FILLER))
+
+    assert executed(install(tmp_path / "env", fork, two), "import fork, two").returncode == 0
+    assert severities([fork, two], "duplicate-library") == ["note"]
+
+
+@pytest.mark.parametrize(("start", "expected"), [("from . import _helper", "error"), ("", "note")])
+def test_a_global_load_counts_only_if_an_import_reaches_it(library, tmp_path, start, expected):
+    members = {
+        "one/__init__.py": start,
+        "one/_helper.py": OPENS.format(file="libone.so", mode=GLOBAL),
+        "one/libone.so": library("libone.so", STEP % 1),
+    }
+    one = make_wheel(tmp_path, members, name="one")
+    two = package(tmp_path, "two", library("libtwo.so", STEP % 2 + ASK))
+    site = install(tmp_path / "env", one, two)
+    (finding,) = of_rule(audit(environment=site), "symbol-collision")
+
+    assert imported(site, "one", "two").stdout == ("1\n" if start else "2\n")
+    assert finding.severity == expected
 
 
 @pytest.mark.parametrize(

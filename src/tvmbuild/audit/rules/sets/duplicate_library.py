@@ -242,9 +242,11 @@ def _substituted(run: Run, swap: Substitution) -> Iterator[_Duplicate]:
             f"{user.member} gets that one, which lacks {counted(len(names), 'symbol')} that it "
             "needs, and fails with 'undefined symbol'."
         )
-        loads = first, steps.load_of(run, user, swap.order[1:])
+        harm, loads = Severity.ERROR, (first, steps.load_of(run, user, swap.order[1:]))
+        if loads[1].is_caught:
+            harm, why = Severity.NOTE, f"{why} The code that loads it catches that, and goes on."
         yield _Duplicate(
-            Severity.ERROR,
+            harm,
             taken,
             own,
             *_named(name),

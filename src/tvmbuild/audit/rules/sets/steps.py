@@ -27,11 +27,13 @@ class LoadStep(NamedTuple):
     """The dotted name of a function that makes the load, if the import alone does not."""
     effort: tuple[bool, int, int] = (False, 0, 0)
     """Whether it takes a call, how deep the module lies, and how many libraries come in with it."""
+    is_caught: bool = False
+    """The package goes on without the library if it fails to load."""
 
     @property
-    def rank(self) -> tuple[bool, bool, tuple[bool, int, int]]:
+    def rank(self) -> tuple[bool, bool, bool, tuple[bool, int, int]]:
         """The step that is best established, and is taken by the plainest import, is the least."""
-        return not self.module, bool(self.unknown), self.effort
+        return not self.module, bool(self.unknown), self.is_caught, self.effort
 
 
 def load_of(run: Run, library: Node, importers: Collection[Package] = ()) -> LoadStep:
@@ -131,10 +133,11 @@ def _step(graph: LinkGraph, library: Node, call: DlopenCall, doubt: str = "") ->
     if call.opener:
         # What machine code opens is loaded by the statement that loads that code.
         entry = entry_points.find(graph, call.opener)
-    elif entry is None and doubt:
+    elif call.when == "unseen" and doubt:
         return LoadStep(library, package, entry_points.main_module(package), doubt)
     if entry is None:
         return LoadStep(library, package, None)
     effort = entry.is_later, entry.module.count("."), len(graph.closure(call.library))
     function = entry.function and f"{entry.module}.{entry.function}"
-    return LoadStep(library, package, entry.module, doubt or entry.unknown, function, effort)
+    unknown = doubt or entry.unknown
+    return LoadStep(library, package, entry.module, unknown, function, effort, entry.is_caught)
