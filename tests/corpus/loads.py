@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tvmbuild.dists.distribution import installed_path
+from tvmbuild.linking import entry_points
 from tvmbuild.linking.orders import Processes
 
 
@@ -60,10 +61,11 @@ def _wrong_in(graph, steps):
 
 def _did_not_happen(call, step):
     """Return what is wrong with a load that the model is sure of, or None if nothing is."""
-    load, library = call.load, _path(call.library)
-    if load is None or not load.certain or call.doubt:
+    load, library = call.load or "its import", _path(call.library)
+    entry = entry_points.of_call(call)
+    if call.doubt or not entry or not entry.surely_fails or entry.is_later:
         return None
-    if not (call.when == "startup" or (call.when == "import" and load.module in step.modules)):
+    if call.when != "startup" and entry.module not in step.modules:
         return None
     if library not in step.loaded:
         mode = "globally" if call.mode.is_global else "locally"

@@ -101,6 +101,8 @@ def dlopen_calls_of(package: Package, neighbours: Neighbours) -> list[DlopenCall
 
 def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]:
     """Yield each distinct call that the package's Python source makes."""
+    if not _may_matter(package, neighbours):
+        return
     own: dict[str, list[Node]] = {}
     for node in package.libraries:
         own.setdefault(node.member, []).append(node)
@@ -118,6 +120,15 @@ def _in_python(package: Package, neighbours: Neighbours) -> Iterator[DlopenCall]
             if (key := (node, call.mode, call.when, bool(call.doubt), how)) not in made:
                 made.add(key)
                 yield call
+
+
+def _may_matter(package: Package, neighbours: Neighbours) -> bool:
+    """Return False for pure Python whose loads are all local, and that requires no library."""
+    index = package.source_index
+    if package.libraries or not index.may_load:
+        return index.may_load
+    # Of the three loaders, dyld takes the most calls as global.
+    return index.may_change_mode("macho") or any(p.libraries for p in neighbours.required(package))
 
 
 def _imported_under_flags(load: Load, neighbours: Neighbours) -> Iterator[Node]:

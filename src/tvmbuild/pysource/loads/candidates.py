@@ -10,7 +10,6 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import cached_property
 
 from stringzilla import contains
 
@@ -73,6 +72,8 @@ class Candidates:
         self.sharing: set[ast.AST] = set()
         """Those of them that may load globally."""
         self._pending: deque[tuple[str, str, Interest, int]] = deque()
+        self._to_seek: list[tuple[str, str, Interest, int]] = []
+        """The names whose users in other modules have yet to be sought."""
         self._asked: dict[tuple[str, str], Interest] = {}
         self._tried: dict[tuple[str, Definition], Interest] = {}
         self._exported: set[tuple[str, str]] = set()
@@ -95,6 +96,8 @@ class Candidates:
                 self.program.choosing_mode.add(key)
         while self._pending:
             self._follow(*self._pending.popleft())
+            if not self._pending:
+                self._ask_callers()
         for key in self.program.choosing_mode:
             while key in layout.modules or key in layout.module_folders:
                 if len(layout.source(key)) <= _SMALL_MODULE:
@@ -209,11 +212,17 @@ class Candidates:
         package = key.rpartition("/")[0]
         if b".%s import *" % posixpath.basename(key).encode() in self.layout.source(package):
             self._mark(package, name, interest, hops)
-        for other in self._users(key, name, interest):
-            if not is_last and self._admit(other, interest):
-                self._ask(other, name, interest, hops + 1)
-            elif takes_mode:
-                self._left_out.append((other, name))
+        self._to_seek.append((key, name, interest, hops))
+
+    def _ask_callers(self) -> None:
+        sought, self._to_seek = self._to_seek, []
+        all_users = self._users([function[:3] for function in sought])
+        for (_, name, interest, hops), users in zip(sought, all_users, strict=True):
+            for other in users:
+                if hops < _HOPS[interest] and self._admit(other, interest):
+                    self._ask(other, name, interest, hops + 1)
+                elif interest == Interest.SCOPE and name in self.mode_words:
+                    self._left_out.append((other, name))
 
     def _admit(self, key: str, interest: Interest) -> bool:
         """Add a caller's module to those that are evaluated, and return whether there was room."""
@@ -228,26 +237,28 @@ class Candidates:
         """Let the modules run that change a setting of some mode. Return whether any is new."""
         near_a_mode = {word for key in self.program.choosing_mode for word in self._near_mode(key)}
         settings = {(key, name) for key, name in self.program.settings if name in near_a_mode}
-        found = set()
+        found, setters = self._assigning(settings), []
         for key, name in settings:
-            found.update(self._assigning(key, name))
             if not self.layout.source(key):
                 continue
             for function in self.program.outline(self.layout.modules[key]).setters_of(name):
                 if function not in self.program.loading_words:
-                    found.update(self._users(key, function, Interest.SCOPE))
+                    setters.append((key, function, Interest.SCOPE))
                     self.program.loading_words.add(function)
-        found -= self.program.preparing
+        found = found.union(*self._users(setters)) - self.program.preparing
         self.program.preparing |= found
         return bool(found)
 
-    def _assigning(self, key: str, name: str) -> list[str]:
+    def _assigning(self, variables: set[tuple[str, str]]) -> set[str]:
         """Return the modules that name a module, and assign to an attribute like its variable."""
-        stem, assignment = posixpath.basename(key), f".{name} = "
-        texts = self._texts.items()
-        return [
-            other for other, text in texts if contains(text, assignment) and contains(text, stem)
-        ]
+        if not variables:
+            return set()
+        signs = [(f".{name} = ", posixpath.basename(key)) for key, name in variables]
+        return {
+            other
+            for other, text in self.layout.all_texts()
+            if any(contains(text, target) and contains(text, stem) for target, stem in signs)
+        }
 
     def _near_mode(self, key: str) -> Iterator[str]:
         """Yield the words of the functions and top-level statements that spell a mode."""
@@ -264,34 +275,34 @@ class Candidates:
                 ):
                     yield from self.program.names(definition.node).words
 
-    def _users(self, key: str, name: str, interest: Interest) -> list[str]:
-        """Return the other modules that name both a function and its module, shallowest first."""
-        word, package = name.encode(), self.layout.package_of(key)
-        stem = posixpath.basename(key).encode()
-        found = []
-        for other in self._with_paths if interest == Interest.PATH else self.layout.modules:
-            text = self._texts[other]
-            if other != key and contains(text, word):
-                is_beside = self.layout.package_of(other) == package and b"from ." in text
-                if (is_beside or contains(text, stem)) and any(word_uses(text, word)):
-                    found.append(other)
-        return sorted(found, key=by_depth)
+    def _users(self, functions: list[tuple[str, str, Interest]]) -> list[list[str]]:
+        """Return for each function the other modules that name it and its module, shallowest first.
 
-    @cached_property
-    def _texts(self) -> dict[str, bytes]:
-        return {key: self.layout.text(member) for key, member in self.layout.modules.items()}
+        One pass serves them all, since the sources of a large distribution are not kept.
+        """
+        found: list[list[str]] = [[] for _ in functions]
+        if not functions:
+            return found
+        for other, text in self.layout.all_texts():
+            for (key, name, interest), users in zip(functions, found, strict=True):
+                if contains(text, name) and self._uses(other, text, key, name, interest):
+                    users.append(other)
+        return [sorted(users, key=by_depth) for users in found]
 
-    @cached_property
-    def _with_paths(self) -> list[str]:
-        """The modules that may know where one of the distribution's libraries is."""
+    def _uses(self, user: str, text: bytes, key: str, name: str, interest: Interest) -> bool:
+        layout = self.layout
+        is_beside = layout.package_of(user) == layout.package_of(key) and contains(text, b"from .")
+        if user == key or not (is_beside or contains(text, posixpath.basename(key))):
+            return False
+        if interest == Interest.PATH and not self._may_know_a_path(user, text):
+            return False
+        return any(word_uses(text, name.encode()))
+
+    def _may_know_a_path(self, key: str, text: bytes) -> bool:
+        """Return whether a module may know where one of the distribution's libraries is."""
         suffix = {"elf": ".so", "macho": ".dylib", "pe": ".dll"}[self.layout.tree.system]
-        endings = [suffix + after for after in "\"'.*"]
-        tops = set(self.layout.top_level)
-        return [
-            key
-            for key, text in self._texts.items()
-            if key in tops or (contains(text, suffix) and any(contains(text, e) for e in endings))
-        ]
+        names_one = any(contains(text, suffix + after) for after in "\"'.*")
+        return names_one or key in self.layout.top_level
 
 
 def _parts(value: Value) -> list[Value]:

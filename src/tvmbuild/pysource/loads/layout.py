@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
@@ -15,6 +16,7 @@ RESOLVED_PREFIX = "/<resolved>"
 """Stands for `PREFIX` in a path whose links were resolved, so the fact survives string editing."""
 SITE = f"{PREFIX}/lib/python3/site-packages"
 
+_KEPT_BYTES, _LARGEST_KEPT = 24 << 20, 48 << 10
 _SCHEME = re.compile(r"[^/]+\.data/(platlib|purelib|data|scripts)/(.*)", re.S)
 _SCHEME_FOLDERS = {"platlib": SITE, "purelib": SITE, "data": PREFIX, "scripts": f"{PREFIX}/bin"}
 
@@ -55,6 +57,7 @@ class SiteLayout:
         self.extensions = set(tree.extensions)
         self.packages: set[str] = set()
         self._texts: dict[str, bytes] = {}
+        self._room = _KEPT_BYTES
         compiled = sorted(member for member in tree.sources if member.endswith(".pyc"))
         scripts = sorted(member for member in tree.sources if member.endswith(".py"))
         for member in (*compiled, *scripts, *sorted(tree.extensions)):
@@ -80,6 +83,14 @@ class SiteLayout:
         if member in self._texts:
             return self._texts[member]
         return b"" if member in self.extensions else plain_text(self.tree.sources[member])
+
+    def all_texts(self) -> Iterator[tuple[str, bytes]]:
+        """Yield each module's key and source. Only so much is kept for the next pass."""
+        for key, member in self.modules.items():
+            text = self.read(member)
+            if member not in self._texts and len(text) <= min(self._room, _LARGEST_KEPT):
+                self._texts[member], self._room = text, self._room - len(text)
+            yield key, text
 
     def forget_texts(self) -> None:
         self._texts.clear()

@@ -279,7 +279,12 @@ class Recorder:
         name = re.sub(r"\*+", "*", HOLE.sub("*", posixpath.basename(text)))
         has_stem = bool(_LIBRARY_NAME.sub("", name).removeprefix("lib").strip("*."))
         is_anchored = normal(text).startswith(PREFIX)
-        if ELSEWHERE in text or FROM_CALLER in posixpath.basename(text):
+        why = unknown_from([path]).why
+        if text == ANYTHING and why.partition(".")[0] in self.outside:
+            found.path_from = why.partition(".")[0]
+        # Another distribution's function that is told nothing of ours gives no path of ours.
+        is_theirs = text == ANYTHING and found.path_from and why.endswith("()")
+        if is_theirs or ELSEWHERE in text or FROM_CALLER in posixpath.basename(text):
             members = []
         elif is_anchored and ".." not in HOLE.split(text, maxsplit=1)[1]:
             members = self._matching(HOLE.sub("*", normal(text)))
@@ -294,15 +299,13 @@ class Recorder:
             _note_path(HOLE.sub("*", normal(text)), found)
         elif members and not (is_anchored and has_stem and len(members) == 1):
             is_blank = not HOLE.sub("", text)
-            origin = f"comes from {unknown_from([path]).why}"
+            origin = f"comes from {why}"
             found.unknown = f"the path {origin if is_blank else f'is only known to match {name}'}"
         elif text == ANYTHING:
-            found.unknown = f"the path comes from {unknown_from([path]).why}"
+            found.unknown = f"the path comes from {why}"
         elif not members and self._is_in_another_package(pattern := HOLE.sub("*", normal(text))):
             found.unknown = f"the path is only known to match {pattern.removeprefix(f'{SITE}/')}"
             _note_path(pattern, found)
-        if text == ANYTHING and (top := unknown_from([path]).why.partition(".")[0]) in self.outside:
-            found.path_from = top
 
     def _is_in_another_package(self, pattern: str) -> bool:
         top = pattern.removeprefix(f"{SITE}/").partition("/")[0]

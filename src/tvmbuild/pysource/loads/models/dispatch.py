@@ -154,7 +154,8 @@ def call_unknown(
             context.call(loader, [], {REST: Unknown(f"{name}(...)")})
         _guess_load(context, name, given, sounds_like_it=bool(_SOUNDS_LIKE_LOADING.search(last)))
     is_named = isinstance(callee, External) or not name.endswith(")")
-    why = f"{name.removeprefix('builtins.')}(...)" if is_named else name
+    has_no_path = isinstance(callee, External) and all(isinstance(v, int | None) for v in given)
+    why = name.removeprefix("builtins.") + ("()" if has_no_path else "(...)") if is_named else name
     hole = next((hole for start, hole in _ORIGINS.items() if name.startswith(start)), None)
     return Unknown(why, hole) if hole else unknown_from([callee, *given], why)
 
