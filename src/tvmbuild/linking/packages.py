@@ -20,6 +20,8 @@ from tvmbuild.pysource.loads import (
 )
 from tvmbuild.pysource.public_names import is_public, module_name
 
+_LARGEST_DATA = 64 << 10
+
 Machine = tuple[str, str]
 """A binary format and an architecture. Only binaries of one machine can share a process."""
 
@@ -81,7 +83,14 @@ class Package:
             self.libraries[0].binary.format if self.libraries else "elf",
             index=self.source_index,
             arch=arches.pop() if len(arches) == 1 else "",
+            read_data=self._read_data,
         )
+
+    def _read_data(self, member: str) -> bytes:
+        found = self.distribution.members.get(member)
+        if found is None or found.size > _LARGEST_DATA:
+            return b""
+        return self.distribution.contents.texts([member])[member]
 
     def route_to(self, member: str) -> Route | None:
         """Return how a public module's import leads to a module or an extension, if any does."""

@@ -1,6 +1,6 @@
 """What the search for loads is given, and what it returns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -120,3 +120,5 @@ class Tree:
     """The index of `sources`, if it is at hand."""
     arch: str = ""
     """The architecture of the libraries, if they are all of one."""
+    read_data: Callable[[str], bytes] = lambda _: b""
+    """Returns the contents of a small member, or nothing for a large or an absent one."""

@@ -7,6 +7,7 @@ from tvmbuild.pysource.loads.context import REST, Context
 from tvmbuild.pysource.loads.layout import SITE, normal
 from tvmbuild.pysource.loads.models import (  # noqa: F401  Importing a module registers its models.
     containers,
+    data_files,
     language,
     loaders,
     namespaces,
