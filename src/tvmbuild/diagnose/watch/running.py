@@ -100,6 +100,7 @@ class _Job:
             raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
         for number in self.early_signals:
             _send(self.child.pid, number)
+            _stop_with_job(number)
         return self.child
 
     def _trace(self, ready: int, go: int) -> None:
@@ -138,10 +139,15 @@ class _Job:
         for process in targets:
             if self.tree and self.tree.deliveries.get((process, number), 0) < since:
                 _send(process, number)
-        if signal.Signals(number).name == "SIGTSTP":  # The shell waits for us to stop.
-            handler = signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-            signal.signal(number, handler)
+        _stop_with_job(number)
+
+
+def _stop_with_job(number: int) -> None:
+    """Stop until SIGCONT if the signal is that of Ctrl-Z, since the shell waits for us to stop."""
+    if signal.Signals(number).name == "SIGTSTP":
+        handler = signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, handler)
 
 
 @contextmanager
