@@ -120,11 +120,11 @@ def environment_of(case):
     if not (environment.python.exists() and environment.pins == sorted(case.pins)):
         if (root() / case.name).is_symlink():  # it belongs to someone else
             raise Unavailable(f"{environment.folder} is linked here, and has other packages")
-        _install(case, environment)
+        install(case, environment)
     return environment
 
 
-def _install(case, environment):
+def install(case, environment):
     # uv does not read pip's settings, and a CPU build of torch may be found only through them.
     links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
     install = ["pip", "install", "--python", environment.python, "--no-deps", "--no-build", *links]
