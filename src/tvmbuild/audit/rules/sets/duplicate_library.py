@@ -266,7 +266,9 @@ def _substituted(run: Run, swap: Substitution) -> Iterator[_Duplicate]:
 
 def _harm_with_all_symbols(swap: Substitution, own: Node) -> tuple[Severity, str]:
     """Return the harm in getting another build that has every symbol which is asked of it."""
-    asked = [s for user in swap.users for s in user.binary.imports if s.name in own.exports]
+    imports = [symbol for user in swap.users for symbol in user.binary.imports]
+    defined = own.exports.among({symbol.name for symbol in imports})
+    asked = [symbol for symbol in imports if symbol.name in defined]
     has_symbol_versions = bool(asked) and all(symbol.version for symbol in asked)
     is_windows = own.binary.format == "pe"
     if not (is_windows or abi_name(swap.name) or has_symbol_versions):
