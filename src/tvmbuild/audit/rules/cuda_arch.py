@@ -94,16 +94,15 @@ def _not_read(subject: Subject, gpu: str) -> Iterator[Finding]:
     """Yield a warning for GPU code that lies in files of its own, outside any ELF file."""
     members = [name for name in subject.distribution.members if name.endswith((".ptx", ".fatbin"))]
     if members:
-        more = f" and {len(members) - 1:,} more were" if members[1:] else " was"
         yield subject.finding(
             "cuda-arch",
             Severity.WARNING,
             members[0],
-            f"{members[0]}{more} not read, so it is unknown whether {gpu} can run that code",
+            f"{counted(len(members), 'file')} of GPU code went unread, and may not suit {gpu}",
             key=("unread", gpu),
             detail="Only the GPU code in ELF files is judged.",
             fix=advice("check the `.target` of PTX, and list a fatbin with cuobjdump"),
-            evidence=members if members[1:] else (),
+            evidence=members,
         )
 
 
