@@ -143,10 +143,11 @@ class Recorder:
 
     def may_raise(self, error: str) -> None:
         """Note a step that may really fail, so that the rest of a `try` body hangs on it."""
-        for guard in self.running.guards:
-            if guard.hazard is None and handlers.handler_for(guard.statement, error):
-                guard.before_hazard = dict(self._state.attempts.slots)
-                guard.hazard = self._state.site
+        guards = reversed(self.running.guards)
+        guard = next((g for g in guards if handlers.handler_for(g.statement, error)), None)
+        if guard and guard.hazard is None:
+            guard.before_hazard = dict(self._state.attempts.slots)
+            guard.hazard = self._state.site
 
     def settle(self) -> None:
         """Give each load of the running statement the condition that it hangs on, if any."""
