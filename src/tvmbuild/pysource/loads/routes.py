@@ -8,7 +8,6 @@ import ast
 import posixpath
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import islice
 
 from stringzilla import contains
 
@@ -88,8 +87,7 @@ class Routes:
             return Route(name)
         if key not in self._sought:
             if len(self._sought) >= _MAX_MODULES:
-                unknown = f"the modules that import {name} are too many to follow"
-                return Route(self._nearest_public(name), unknown)
+                return Route(self._nearest_public(name), _too_many(name))
             self._sought[key] = None
             self._sought[key] = self._to_public(key) if is_public(name) else self._to_private(key)
         return self._sought[key]
@@ -126,7 +124,10 @@ class Routes:
 
     def _imports_of(self, key: str) -> Iterator[tuple[str, Route]]:
         """Yield the modules that import this one, each with how surely its own import does so."""
-        for importer, lines in islice(self._possible_importers(key), _MAX_IMPORTERS):
+        for count, (importer, lines) in enumerate(self._possible_importers(key)):
+            if count == _MAX_IMPORTERS:
+                yield importer, Route("", _too_many(self._layout.public_name(key)))
+                return
             if any(not line.is_nested for line in lines):
                 yield importer, Route("")
             elif steps := [*self._evaluated(importer, key)] or [*self._unrun(importer, key, lines)]:
@@ -188,6 +189,10 @@ class Routes:
                 yield Route("", unknown, is_later=True, is_caught=is_caught)
             elif not node or Site(member, node.lineno) in self._evaluator.globals.failed:
                 yield Route("", depends_on_condition(site), is_caught=is_caught)
+
+
+def _too_many(name: str) -> str:
+    return f"the modules that import {name} are too many to follow"
 
 
 def _may_import(statement: Statement) -> bool:
