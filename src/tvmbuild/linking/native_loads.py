@@ -115,8 +115,9 @@ def _by_computed_path(
         yield from (NativeLoad(opener, node, is_sure) for node in named)
     # A general wrapper, deep among the libraries, opens only what their users name.
     elif call.is_global or not is_linked:
-        # A global load also promotes a library that is loaded already.
-        suspects = [n for n in others if n in unexplained or (call.is_global and call.is_wrapper)]
+        # A global load also promotes a library that is loaded already, if Python can name it.
+        may_promote = call.is_global and call.is_wrapper and not is_linked
+        suspects = [node for node in others if node in unexplained or may_promote]
         # With dladdr a library finds its own path, and so can make itself global.
         if call.is_global and any(symbol.name == "dladdr" for symbol in opener.binary.imports):
             suspects.append(opener)
