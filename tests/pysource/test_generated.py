@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from tests.pysource.generator import SWITCHES, Generator
-from tests.pysource.packages import MARKERS, foreseen, trees
+from tests.pysource.packages import GLOBAL, MARKERS, analyses, foreseen, members, trees
 from tvmbuild.pysource.loads import find_loads, find_route
 
 
@@ -40,3 +40,18 @@ def test_what_is_sure_always_happens_and_what_happens_is_foreseen(seed, really_g
         assert set.union(*runs) <= foreseen(loads)
         if len(runs) == 1 and index == 0:
             assert surely_global(tree, loads) == runs[0]
+
+
+@pytest.mark.parametrize(
+    ("between", "is_restored"), [("", True), ("shared = random.random() > 2\n", False)]
+)
+def test_two_tests_of_one_condition_agree(between, is_restored, really_global):
+    text = (
+        "import random\nshared = random.random() < 2\n"
+        f"if shared:\n    sys.setdlopenflags(2 | MODE)\n{between}"
+        "if shared:\n    sys.setdlopenflags(2)\ndef use():\n    __import__('host._ext')\n"
+    )
+    files, expected = members(text, GLOBAL), set() if is_restored else {"ext"}
+
+    assert [foreseen(loads) for loads in analyses(files)] == [expected, expected]
+    assert really_global(files) == expected

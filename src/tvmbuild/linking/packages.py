@@ -1,6 +1,7 @@
 """A package is a distribution as the loader meets it: binaries, and the Python that opens them."""
 
 import posixpath
+import sys
 from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,7 @@ from tvmbuild.binary import Binary, Exports, Symbol
 from tvmbuild.binary.mangling import owner
 from tvmbuild.dists.distribution import Distribution, Native, installed_path
 from tvmbuild.pysource.index import SourceIndex, index_sources
+from tvmbuild.pysource.loaders import System
 from tvmbuild.pysource.loads import (
     Load,
     Route,
@@ -80,11 +82,29 @@ class Package:
             set(distribution.members),
             {*(node.member for node in self.libraries), *placeholders},
             self.extensions,
-            self.libraries[0].binary.format if self.libraries else "elf",
+            self._system,
             index=self.source_index,
             arch=arches.pop() if len(arches) == 1 else "",
             read_data=self._read_data,
         )
+
+    @property
+    def _system(self) -> System:
+        """The binary format of the system that its Python runs on.
+
+        A wheel may carry libraries for several. Its extensions then tell, or else its tags, and a
+        wheel for any platform is taken to run here.
+        """
+        formats = {node.binary.format for node in self.libraries}
+        if len(formats) > 1:
+            formats = {node.binary.format for node in self.libraries if node.is_extension}
+        if len(formats) == 1 or not self.libraries:
+            return min(formats, default="elf")
+        metadata = self.distribution.metadata
+        platform = min((metadata.platforms if metadata else set()) - {"any"}, default=sys.platform)
+        if platform.startswith(("macosx", "darwin")):
+            return "macho"
+        return "pe" if platform.startswith("win") else "elf"
 
     def _read_data(self, member: str) -> bytes:
         found = self.distribution.members.get(member)

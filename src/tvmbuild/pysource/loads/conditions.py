@@ -14,17 +14,24 @@ from tvmbuild.pysource.loads.facts import Load, Site, depends_on_condition
 from tvmbuild.pysource.loads.program import Program
 from tvmbuild.pysource.loads.values import Frame
 
+_Test = tuple[set[str], Frame]
+"""The variables of a test, and the frame in which it ran."""
+
 
 class Conditions:
     def __init__(self, program: Program) -> None:
         self._program = program
         self.assumed: Mapping[Hashable, bool] = {}
-        self._tested_at: dict[Hashable, dict[Site, None]] = defaultdict(dict)
+        self._tested_at: dict[Hashable, dict[Site, _Test]] = defaultdict(dict)
 
     @property
     def repeated(self) -> dict[Hashable, Site]:
         """The undecided conditions that were tested in several places, each with the first."""
-        return {key: next(iter(sites)) for key, sites in self._tested_at.items() if len(sites) > 1}
+        return {
+            key: next(iter(tests))
+            for key, tests in self._tested_at.items()
+            if len(tests) > 1 and not any(map(self._is_unsteady, tests.values()))
+        }
 
     def answer(self, test: ast.expr, frame: Frame, callers: tuple[Site, ...]) -> bool | None:
         """Note an undecided test, and return what it is assumed to give, if anything."""
@@ -35,13 +42,16 @@ class Conditions:
         while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test, is_negated = test.operand, not is_negated
         names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
-        if not frame.module.member or any(self._is_rebound(name, frame) for name in names):
-            return None
         # A local variable means the same only within one call.
         call = callers if frame.parent and not names.isdisjoint(frame.slots) else ()
         key = frame.module.key, ast.dump(test), call
-        self._tested_at[key][site] = None
+        self._tested_at[key][site] = names, frame
         return self.assumed[key] != is_negated if key in self.assumed else None
+
+    def _is_unsteady(self, test: _Test) -> bool:
+        """Return whether a variable of a test may have another value at the next test."""
+        names, frame = test
+        return not frame.module.member or any(self._is_rebound(name, frame) for name in names)
 
     def _is_rebound(self, name: str, frame: Frame) -> bool:
         if frame.function and name in frame.slots:
