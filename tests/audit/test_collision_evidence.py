@@ -66,6 +66,18 @@ def test_a_stub_that_forwards(library, bundling, tmp_path, body, alone, expected
     assert severities([one, two]) == [expected]
 
 
+@pytest.mark.parametrize(("name", "expected"), [("dgemm_", "warning"), ("multiply_", "error")])
+def test_another_blas_may_stand_in(library, bundling, tmp_path, name, expected):
+    plain = f"int {name}(void) {{ return 6; }}"
+    tuned = f"int {name}(void) {{ volatile int factor = 2; return factor * 3; }}"
+    user = f"int {name}(void); int ask_two(void) {{ return {name}(); }}"
+    one = package(tmp_path, "one", library("libsimulator.so", tuned), mode=GLOBAL)
+    two = bundling("two", library("libreference.so", plain), user)
+
+    assert imported(install(tmp_path / "env", one, two), "one", "two").stdout == "6\n"
+    assert severities([one, two]) == [expected]
+
+
 @pytest.mark.parametrize("is_opened", [False, True])
 def test_a_plugin_counts_only_if_an_import_opens_it(library, tmp_path, is_opened):
     core = library("libcore.so", "int hook(void) { return 7; }")

@@ -217,12 +217,46 @@ def test_a_library_that_python_opens_by_name(library, judged, tmp_path, monkeypa
         "ctypes.CDLL(find_library('audio9') or 'libm.so.6')",
         "ctypes.CDLL(find_library('audio9'))",
         "def start():\n    ctypes.CDLL('libaudio9.so.2')",
+        "try:\n    windll = ctypes.LibraryLoader(ctypes.WinDLL)\nexcept AttributeError:\n    pass\n"
+        "else:\n    windll.kernel32.GetStdHandle",
+        "try:\n    from ctypes import WinDLL\nexcept ImportError:\n    pass\n"
+        "else:\n    WinDLL('kernel32')",
+        "if hasattr(ctypes, 'WinDLL'):\n    ctypes.WinDLL('kernel32')",
     ],
 )
 def test_an_import_that_does_without_the_library(judged, tmp_path, opening):
     site, found = judged("missing-library", make_wheel(tmp_path, {"demo.py": BY_NAME + opening}))
 
     assert (executed(site, "import demo").returncode, found) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"demo/__init__.py": "", "demo/audio.py": BY_NAME + "ctypes.CDLL('libaudio9.so.2')"},
+        {
+            "demo.py": BY_NAME
+            + "try:\n import _fast\nexcept ImportError:\n ctypes.CDLL('libaudio9.so')"
+        },
+    ],
+    ids=["in a submodule", "as a fallback"],
+)
+def test_a_library_that_an_import_may_open_by_name(judged, tmp_path, members):
+    site, (finding,) = judged("missing-library", make_wheel(tmp_path, members))
+
+    assert finding.severity == "warning"
+    assert "OSError" in executed(site, finding.reproduce).stderr
+
+
+def test_reproduce_imports_the_top_module_that_leads_to_the_load(judged, tmp_path):
+    members = {
+        "demo/__init__.py": "from . import player",
+        "demo/player.py": "from . import bindings",
+        "demo/bindings.py": BY_NAME + "ctypes.CDLL('libaudio9.so.2')",
+    }
+    _, (finding,) = judged("missing-library", make_wheel(tmp_path, members))
+
+    assert (finding.severity, finding.reproduce) == ("error", "import demo")
 
 
 def test_a_plugin_finds_the_library_that_opens_it(compiler, library, judged, tmp_path):

@@ -142,7 +142,6 @@ def test_a_damaged_dependency_is_refused(tmp_path):
     ("member", "content", "tag"),
     [
         ("demo/weights.npz", POINTER, MANYLINUX),
-        ("demo/libx.so", b"", PURE),
         ("demo/core.so", WEBASSEMBLY, "cp313-cp313-pyemscripten_2025_0_wasm32"),
         ("demo/cut.zip", zipped({"table.csv": b"1,2"})[:-30], MANYLINUX),
         ("demo/cut.tar", tarred({"a": b"1", "b": b"2"})[:1100], MANYLINUX),
@@ -153,6 +152,13 @@ def test_a_damaged_dependency_is_refused(tmp_path):
 )
 def test_what_may_hide_code_is_a_warning(given, member, content, tag):
     assert said(given({member: content}, tag)) == [("wheel-integrity", "warning", member)]
+
+
+def test_a_placeholder_that_nothing_opens_is_only_for_the_wheels_author(given):
+    arguments = given({"demo/libx.so": b""}, PURE)
+    severity = "note" if "environment" in arguments else "warning"
+
+    assert said(arguments) == [("wheel-integrity", severity, "demo/libx.so")]
 
 
 def test_archives_in_archives_end_at_a_limit(given):

@@ -91,9 +91,17 @@ def _is_true(finding, failures, environment):
         return True if named else None
     run = environment.run(statement)
     if run.status:
-        return not run.timed_out and not _BADLY_WRITTEN.search(run.output)
+        is_sound = not run.timed_out and not _BADLY_WRITTEN.search(run.output)
+        return is_sound and _each_import_works_alone(statement, environment)
     # The imports may only set the failure up, and leave it to a call that no audit can know.
     return any(_imported(statement) == _imported(failure.fails, statement) for failure in named)
+
+
+def _each_import_works_alone(statement, environment):
+    """The control of a statement that blames one module for the failure of another."""
+    first = ast.parse(statement).body[0]
+    modules = [alias.name for alias in first.names] if isinstance(first, ast.Import) else []
+    return len(modules) < 2 or not any(environment.run(f"import {name}").status for name in modules)
 
 
 def _imported(statement, also_in=None):

@@ -37,6 +37,7 @@ class _ProcessWide(msgspec.Struct, rename="kebab"):
 class _Known(msgspec.Struct, rename="kebab", dict=True):
     harmless: tuple[str, ...]
     standard_namespaces: frozenset[str]
+    linear_algebra: tuple[str, ...]
     process_wide: tuple[_ProcessWide, ...]
     exclusive: dict[str, Exclusive]
 
@@ -51,6 +52,11 @@ def matters(name: str) -> bool:
     return not known.harmless_names.match(name) and (
         owner(name) not in known.standard_namespaces or name in runtimes.cxx_signs()
     )
+
+
+def is_linear_algebra(name: str) -> bool:
+    """Return whether a name is that of a routine of BLAS or LAPACK."""
+    return _any_of(_known().linear_algebra).match(name) is not None
 
 
 def is_process_wide(symbol: Symbol) -> bool:

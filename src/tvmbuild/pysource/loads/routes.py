@@ -55,6 +55,8 @@ class Routes:
 
     def to(self, member: str) -> Route | None:
         """Return the best route to a module or an extension, or None if users have none."""
+        if top := self.from_the_top([member]).get(member):
+            return Route(top)
         key = module_key(member)
         name = self._layout.public_name(key)
         route = self._best(key)

@@ -191,6 +191,12 @@ def _differing_copies(evidence: Evidence, bindings: Sequence[Binding]) -> Harm |
                 "harmless if it passes every call on, which was not worked out."
             )
             return Harm(Severity.WARNING, "other", why, grave)
+        if all(collisions.is_linear_algebra(binding.meant.symbol.name) for binding in grave):
+            why = (
+                "These are routines of BLAS or LAPACK. Another implementation is harmless if its "
+                "integers have the same width and it returns results alike, which is unknown."
+            )
+            return Harm(Severity.WARNING, "other", why, grave)
         why = (
             "The two copies differ in size or contents, so it runs other code, or reads other "
             "data, than it was built with."

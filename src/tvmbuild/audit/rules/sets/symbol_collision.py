@@ -93,18 +93,18 @@ def _find_causes(run: Run) -> list[_Cause]:
 
 
 def safe_order(run: Run) -> list[str]:
-    """Return the modules in an order of import that brings on no error, if there is one."""
+    """Return the modules in an order that brings on no error, and if possible no warning."""
     known = run.interpositions
     assert known
-    found = (c for own in known.by_order.values() for c in collisions.among(run, own))
+    found = [c for own in known.by_order.values() for c in collisions.among(run, own)]
     errors = [collision for collision in found if collision.severity == Severity.ERROR]
     harmful = [collision.stray.order for collision in errors]
-    sorter = TopologicalSorter[Package]()
-    for order in harmful:
-        sorter.add(order[0], order[-1])
-    try:
-        safe = tuple(sorter.static_order())
-    except CycleError:
+    involved = {package for order in harmful for package in order}
+    warned = (
+        collision.stray.order for collision in found if collision.severity == Severity.WARNING
+    )
+    doubtful = [o for o in warned if involved.issuperset(o) and last_first(o) not in harmful]
+    if not (safe := _avoiding(harmful + doubtful) or _avoiding(harmful)):
         return []
     is_imported_early = any(order[0] in known.graph.imported_by(order[-1]) for order in harmful)
     left = (collision.severity for collision in collisions.among(run, known.play(safe)))
@@ -112,6 +112,17 @@ def safe_order(run: Run) -> list[str]:
         return []
     loads = [step for collision in errors for step in collision.loads if step.package in safe]
     return list(steps.modules_of(loads, safe))
+
+
+def _avoiding(orders: Sequence[Order]) -> Order:
+    """Return an order of import in which none of these occurs, or nothing if there is none."""
+    sorter = TopologicalSorter[Package]()
+    for order in orders:
+        sorter.add(order[0], order[-1])
+    try:
+        return tuple(sorter.static_order())
+    except CycleError:
+        return ()
 
 
 def _other_order(

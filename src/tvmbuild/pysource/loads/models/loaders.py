@@ -148,14 +148,20 @@ def _find_library(context: Context, name: Value) -> Value:
     return either([None, spread(lambda stem: f"lib{as_text(stem)}{suffix}", name)])
 
 
+def _loader_class(cls: str, context: Context) -> Value:
+    """Return one of ctypes' classes. The last two are there only on Windows."""
+    return External(cls) if context.system == "pe" or cls in CTYPES_CLASSES[:2] else MISSING
+
+
 def _loader_object(cls: str, context: Context) -> Value:
-    is_there = context.system == "pe" or cls in CTYPES_CLASSES[:2]
-    return _library_loader(context, External(cls)) if is_there else MISSING
+    found = _loader_class(cls, context)
+    return MISSING if found is MISSING else _library_loader(context, found)
 
 
 CONSTANTS["ctypes.DEFAULT_MODE"] = _local
 CONSTANTS["ctypes.pythonapi"] = lambda _: Instance(External("library"))
 for _cls in CTYPES_CLASSES:
+    CONSTANTS[_cls] = partial(_loader_class, _cls)
     CONSTANTS[_cls.lower()] = partial(_loader_object, _cls)
 
 
