@@ -221,6 +221,11 @@ def test_a_library_that_python_opens_by_name(library, judged, tmp_path, monkeypa
         "else:\n    windll.kernel32.GetStdHandle",
         "try:\n    from ctypes import WinDLL\nexcept ImportError:\n    pass\n"
         "else:\n    WinDLL('kernel32')",
+        "try:\n    ctypes.CDLL(find_library('audio9'))\n"
+        "except OSError:\n    ctypes.CDLL('libaudio9.so.2')",
+        "def first(*names):\n    for name in names:\n        try:\n"
+        "            return ctypes.CDLL(name)\n        except OSError:\n            pass\n"
+        "    return ctypes.CDLL(names[0])\nfirst('libm.so.0', 'libm.so.6')",
         "if hasattr(ctypes, 'WinDLL'):\n    ctypes.WinDLL('kernel32')",
     ],
 )

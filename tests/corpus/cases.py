@@ -6,6 +6,7 @@ A header has a line `# KEY: VALUE` for each of these:
     works     A statement that imports the packages, uses them, and ends well
     last      A pin that is installed after the others, where it overwrites their files
     note      Anything else that a reader should know
+    misread   How the model is known to be wrong about what the imports load
     fails     A statement that fails. The keys below it describe that failure.
     symptom   Text in the output of the run, or the signal that ends it
     cause     Why it fails
@@ -13,6 +14,7 @@ A header has a line `# KEY: VALUE` for each of these:
     names     The words, between spaces, that one finding must hold to have named the cause
     lacks     The library without which a machine has this failure
     thread    The public report
+    missed    Why the audit is known to give no error for it
 """
 
 import ctypes
@@ -20,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("installs")
-_OF_THE_INSTALL = ("python", "works", "last", "note")
+_OF_THE_INSTALL = ("python", "works", "last", "note", "misread")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Failure:
     names: str
     lacks: str | None = None
     thread: str | None = None
+    missed: str | None = None
 
     @property
     def applies_here(self):
@@ -54,6 +57,7 @@ class Case:
     works: str | None = None
     last: str | None = None
     note: str | None = None
+    misread: str | None = None
 
 
 def read(path):

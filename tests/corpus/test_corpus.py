@@ -32,6 +32,8 @@ def test_the_install_does_what_its_header_says(verdict):
 
 
 def test_imports_load_what_the_model_says(verdict):
+    if verdict.case.misread and verdict.disagreements:
+        pytest.xfail(verdict.case.misread)
     assert [str(disagreement) for disagreement in verdict.disagreements] == []
 
 
@@ -40,7 +42,10 @@ def test_each_error_is_borne_out_by_a_run(verdict):
 
 
 def test_each_failure_that_the_files_foretell_is_an_error(verdict):
-    assert [key.cause for key, found in verdict.foretold.items() if found != "error"] == []
+    missed = [failure for failure, found in verdict.foretold.items() if found != "error"]
+    if missed and all(failure.missed for failure in missed):
+        pytest.xfail(" ".join(failure.missed for failure in missed))
+    assert [failure.cause for failure in missed] == []
 
 
 def test_an_install_that_works_has_no_error(verdict):

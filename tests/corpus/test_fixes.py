@@ -19,7 +19,7 @@ pytestmark = pytest.mark.real
 FORETOLD = [
     pytest.param(case, id=case.name)
     for case in CASES.values()
-    if any(failure.foretold == "yes" for failure in case.failures)
+    if any(failure.foretold == "yes" and not failure.missed for failure in case.failures)
 ]
 
 

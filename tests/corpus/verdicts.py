@@ -99,9 +99,10 @@ def _is_true(finding, failures, environment):
 
 def _each_import_works_alone(statement, environment):
     """The control of a statement that blames one module for the failure of another."""
-    first = ast.parse(statement).body[0]
-    modules = [alias.name for alias in first.names] if isinstance(first, ast.Import) else []
-    return len(modules) < 2 or not any(environment.run(f"import {name}").status for name in modules)
+    match ast.parse(statement).body:
+        case [ast.Import([_, _, *_] as modules)]:
+            return not any(environment.run(f"import {module.name}").status for module in modules)
+    return True
 
 
 def _imported(statement, also_in=None):

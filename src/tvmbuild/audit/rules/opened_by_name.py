@@ -1,6 +1,7 @@
 """The part of `missing-library` for a library of the machine that Python code opens by its name."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -15,14 +16,25 @@ _PLAIN_NAME = re.compile(r"[\w.+-]+\*?")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    """Yield a finding for each library that an import cannot do without, or may not."""
+    """Yield a finding for each library that an import cannot do without, or may not.
+
+    A module often tries several names for one library, and fails only if none of them works.
+    """
     if not subject.is_on_known_machine:
         return
     package = subject.package
-    surest_last = sorted(filter(_fails_its_import, package.loads), key=_is_unconditional)
-    for names, load in {load.names: load for load in surest_last}.items():
-        if any(_may_be_found(subject, name) for name in names):
+    attempts = defaultdict(list)
+    for load in package.loads:
+        if load.by_name and load.certain and load.names and load.when == "import":
+            attempts[load.source, _stem(min(load.names, key=_exact_first))].append(load)
+    for loads in attempts.values():
+        names = [name for load in loads for name in load.names]
+        name = min(names, key=_exact_first).removesuffix("*")
+        uncaught = [load for load in loads if not load.is_caught]
+        # A library with no `.so` in its name is for another system, and so is its module.
+        if not uncaught or ".so" not in name or any(_may_work(subject, load) for load in loads):
             continue
+        load = max(uncaught, key=_is_unconditional)
         route = package.route_to(load.during)
         if route is None or route.is_caught:
             continue
@@ -30,7 +42,6 @@ def check(subject: Subject) -> Iterator[Finding]:
         if len(doubts) > 1:
             continue
         severity = Severity.WARNING if doubts else Severity.ERROR
-        name = names[0].removesuffix("*")
         yield subject.finding(
             "missing-library",
             severity,
@@ -43,10 +54,19 @@ def check(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _fails_its_import(load: Load) -> bool:
-    """Return whether a module opens some library by its name, and lets the failure out."""
-    is_of_machine = load.by_name and load.certain and not (load.libraries or load.paths)
-    return is_of_machine and load.when == "import" and not (load.is_caught or load.may_be_none)
+def _exact_first(name: str) -> tuple[bool, bool]:
+    return ".so" not in name, name.endswith("*")
+
+
+def _stem(name: str) -> str:
+    """Return `pango` for libpango-1.0.so.0, pango-1.0 and libpango-1.0.dylib alike."""
+    return re.split(r"\.|-\d", name.removeprefix("lib"))[0]
+
+
+def _may_work(subject: Subject, load: Load) -> bool:
+    is_of_the_package = bool(load.libraries or load.paths)
+    is_found = any(_may_be_found(subject, name) for name in load.names)
+    return is_of_the_package or is_found or load.may_be_none
 
 
 def _is_unconditional(load: Load) -> bool:
