@@ -264,6 +264,14 @@ def test_a_stub_that_a_search_takes_for_the_library(library, tmp_path, name):
     assert fails == (name == "fake_stub")
 
 
+@pytest.mark.parametrize(("label", "expected"), [("maps", []), ("lite", ["note"])])
+def test_a_copy_that_is_named_for_its_package_is_no_stub(library, tmp_path, label, expected):
+    real = package(tmp_path, "real", library("geos", STEP % 1 + ASK))
+    maps = package(tmp_path, "maps", library(f"geos-{label}", STEP % 1))
+
+    assert graded([real, maps], "lookalike-library") == expected
+
+
 def test_two_releases_of_a_versioned_library_may_trade_places(compiler, library, tmp_path):
     def release(name, value):
         text = "".join(f"int f{n}(void) {{ return {value}; }}" for n in range(80))

@@ -121,10 +121,11 @@ def main_module(package: Package) -> str:
     """Return the module by which a package is imported, which is never a bare namespace."""
     if package.distribution.loose:
         return package.nodes[0].member
-    files = [
-        *package.distribution.sources,
-        *package.extensions,
-    ]
+    return package.distribution.details.get("main module", str, lambda: _main_module(package))
+
+
+def _main_module(package: Package) -> str:
+    files = [*package.distribution.sources, *package.extensions]
     names = {module_name(installed_path(file)) for file in files if not file.endswith(".pth")}
     project = package.project.replace("-", "_")
     native = {module_name(n.native.installed_path).partition(".")[0] for n in package.libraries}

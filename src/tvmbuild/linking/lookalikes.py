@@ -72,8 +72,8 @@ def may_forward(stub: Node, genuine: Node) -> bool:
 
 def _imitations(node: Node, stem: str, by_stem: dict[str, list[Node]]) -> Iterator[Lookalike]:
     for prefix in (stem[:length] for length in range(len(stem) - 1, 4, -1)):
-        # libpng16 is a release of libpng, and no stand-in for it.
-        if not stem[len(prefix) :].strip("0123456789-_"):
+        # libpng16 is a release of libpng, and libpng-rasterio is rasterio's copy of it.
+        if stem[len(prefix) :].strip("0123456789-_.") in ("", node.package.project):
             continue
         for genuine in by_stem.get(prefix, ()):
             is_foreign = not are_one_release(genuine.package, node.package)
