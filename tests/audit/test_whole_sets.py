@@ -267,9 +267,10 @@ def test_a_stub_that_a_search_takes_for_the_library(library, tmp_path, name):
 @pytest.mark.parametrize(("label", "expected"), [("maps", []), ("lite", ["note"])])
 def test_a_copy_that_is_named_for_its_package_is_no_stub(library, tmp_path, label, expected):
     real = package(tmp_path, "real", library("geos", STEP % 1 + ASK))
-    maps = package(tmp_path, "maps", library(f"geos-{label}", STEP % 1))
+    maps = package(tmp_path, "maps", library(f"geos-{label}-8ebcc106", STEP % 1))
 
-    assert graded([real, maps], "lookalike-library") == expected
+    found = of_rule(audit([real, maps], together=True), "lookalike-library")
+    assert [finding.severity for finding in found] == expected
 
 
 def test_two_releases_of_a_versioned_library_may_trade_places(compiler, library, tmp_path):

@@ -72,8 +72,9 @@ def may_forward(stub: Node, genuine: Node) -> bool:
 
 def _imitations(node: Node, stem: str, by_stem: dict[str, list[Node]]) -> Iterator[Lookalike]:
     for prefix in (stem[:length] for length in range(len(stem) - 1, 4, -1)):
-        # libpng16 is a release of libpng, and libpng-rasterio is rasterio's copy of it.
-        if stem[len(prefix) :].strip("0123456789-_.") in ("", node.package.project):
+        # libpng16 is a release of libpng, and libpng-fiona-8ebcc106 is the copy in fiona's wheel.
+        label = stem[len(prefix) :].strip("0123456789-_")
+        if not label or (label == node.package.project and node.file.startswith(f"{stem}-")):
             continue
         for genuine in by_stem.get(prefix, ()):
             is_foreign = not are_one_release(genuine.package, node.package)
