@@ -253,6 +253,16 @@ def test_a_library_that_an_import_may_open_by_name(judged, tmp_path, members):
     assert "OSError" in executed(site, finding.reproduce).stderr
 
 
+def test_a_fallback_for_a_module_that_is_installed(judged, tmp_path):
+    source = "try:\n import _fast\nexcept ImportError:\n ctypes.CDLL('libaudio9.so')"
+    fast = make_wheel(tmp_path, {"_fast.py": ""}, name="fast")
+    site, found = judged(
+        "missing-library", make_wheel(tmp_path, {"demo.py": BY_NAME + source}), fast
+    )
+
+    assert (executed(site, "import demo").returncode, found) == (0, [])
+
+
 def test_reproduce_imports_the_top_module_that_leads_to_the_load(judged, tmp_path):
     members = {
         "demo/__init__.py": "from . import player",

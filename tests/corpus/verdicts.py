@@ -13,7 +13,7 @@ from tvmbuild.report.json import document
 
 NATIVE_DISTRIBUTIONS_PER_WARNING = 25
 
-_BADLY_WRITTEN = re.compile(r"^(SyntaxError|NameError|ModuleNotFoundError)\b", re.MULTILINE)
+_BADLY_WRITTEN = re.compile(r"(?m)^(SyntaxError|NameError|ModuleNotFoundError)\b.*\s*\Z")
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,9 @@ def check(subject: Subject) -> Iterator[Finding]:
         if not uncaught or ".so" not in name or any(_may_work(subject, load) for load in loads):
             continue
         load = max(uncaught, key=_is_unconditional)
+        # This is the fallback for a compiled module, such as pyvips' `_libvips`, that is installed.
+        if not _is_unconditional(load) and subject.run.graph.installers(load.after[-1:]):
+            continue
         route = package.route_to(load.during)
         if route is None or route.is_caught:
             continue
