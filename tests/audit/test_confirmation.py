@@ -249,6 +249,21 @@ def test_a_call_is_run_and_a_printed_error_confirms_nothing(compiler, tmp_path):
     assert only(audit(environment=site, confirm=True), "missing-library").confirmed is None
 
 
+def test_the_call_that_makes_the_global_load_comes_before_the_next_import(compiler, tmp_path):
+    source = "import ctypes\ndef start():\n    ctypes.CDLL(__path__[0] + '/libloud.so', 256)\n"
+    loud = compiler.library("libloud.so", compiler.snippet(NULL))
+    victim = compiler.library("libvictim.so", compiler.snippet(OWN))
+    asks = "import ctypes\nctypes.CDLL(__path__[0] + '/libvictim.so').ask()\n"
+    wheels = (
+        package(tmp_path, "loud", loud, source=source),
+        package(tmp_path, "victim", victim, source=asks),
+    )
+    finding = only(audit(environment=install(tmp_path / "env", *wheels), confirm=True))
+
+    assert finding.reproduce == "import loud; loud.start(); import victim"
+    assert (finding.severity, finding.confirmed) == (Severity.ERROR, True)
+
+
 def test_a_call_that_fails_by_itself_confirms_nothing(pair, compiler, tmp_path):
     loud, _ = pair(258)
     source = """\

@@ -31,20 +31,26 @@ class Scenario:
     """The installed paths of the libraries that the loader should then load, or try to."""
     binding: tuple[str, str] | None = None
     """Two such paths: a library, and the other one that some of the evidence should bind to."""
-    call: str = ""
-    """The dotted name of a function to call afterwards, with no arguments."""
+    calls: tuple[tuple[str, str], ...] = ()
+    """Each is a module, and a function of it to call with no arguments after its import."""
     use: str = ""
     """Python to run afterwards. It comes from an advisory, and never from a wheel."""
 
     @property
     def statement(self) -> str | None:
         """None unless each module has a name that can be imported: names come from a wheel."""
-        names = (*self.modules, self.call) if self.call else self.modules
+        names = (*self.modules, *(function for _, function in self.calls))
         words = [word for name in names for word in name.split(".")]
         if not words or not all(word.isidentifier() and not iskeyword(word) for word in words):
             return None
-        imports = f"import {', '.join(dict.fromkeys(self.modules))}"
-        return "; ".join(filter(None, [imports, self.call and f"{self.call}()", self.use]))
+        parts: list[str] = []
+        for module in dict.fromkeys(self.modules):
+            if parts and parts[-1].startswith("import "):
+                parts[-1] += f", {module}"
+            else:
+                parts.append(f"import {module}")
+            parts += (f"{module}.{function}()" for own, function in self.calls if own == module)
+        return "; ".join([*parts, self.use] if self.use else parts)
 
 
 @dataclass(frozen=True)

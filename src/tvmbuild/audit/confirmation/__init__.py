@@ -61,10 +61,9 @@ def settled(
 
 
 def _controls(scenario: Scenario) -> Iterator[str]:
-    """Yield the statements in which each module does its part alone."""
-    for module in dict.fromkeys(scenario.modules):
-        is_called = scenario.call.startswith(f"{module}.")
-        yield f"import {module}; {scenario.call}()" if is_called else f"import {module}"
+    """Return the statements in which each module does its part alone."""
+    alone = (Scenario((module,), calls=scenario.calls) for module in scenario.modules)
+    return filter(None, (control.statement for control in alone))
 
 
 def _judged(finding: Finding, seen: Watched) -> Finding:

@@ -45,8 +45,8 @@ def graded(subject: Subject, library: Node, severity: Severity) -> Grade:
         return Grade(Severity.NOTE, "The code that loads it catches the failure, and goes on.")
     if absent := _absent_import(subject, entry):
         return Grade(Severity.NOTE, f"It is only for use with {absent}, which is not installed.")
-    call = f"{entry.module}.{entry.function}" if entry.function else ""
-    scenario = Scenario((entry.module,), (library.native.installed_path,), call=call)
+    calls = ((entry.module, entry.function),) if entry.function else ()
+    scenario = Scenario((entry.module,), (library.native.installed_path,), calls=calls)
     if entry.unknown:
         remark = f"Whether it is loaded is unknown: {entry.unknown}."
         # A doubtful fault that no import is seen to meet has two unknown steps.

@@ -23,8 +23,8 @@ class LoadStep(NamedTuple):
     """The module that users import for it. None if nothing that they write loads it."""
     unknown: str = ""
     """A clause that says why the load, or its mode, is not established. Empty if both are."""
-    call: str = ""
-    """The dotted name of a function that makes the load, if the import alone does not."""
+    function: str = ""
+    """The function of that module that makes the load, if the import alone does not."""
     effort: tuple[bool, int, int] = (False, 0, 0)
     """Whether it takes a call, how deep the module lies, and how many libraries come in with it."""
     is_caught: bool = False
@@ -119,7 +119,8 @@ def scenario_of(
         return None
     paths = tuple(dict.fromkeys(step.library.native.installed_path for step in loads))
     ends = binding and (binding[0].native.installed_path, binding[1].native.installed_path)
-    return Scenario(modules_of(loads, order), paths, ends, call=loads[-1].call)
+    calls = {step.module: step.function for step in loads if step.module and step.function}
+    return Scenario(modules_of(loads, order), paths, ends, tuple(calls.items()))
 
 
 def _graph(run: Run) -> LinkGraph:
@@ -138,6 +139,7 @@ def _step(graph: LinkGraph, library: Node, call: DlopenCall, doubt: str = "") ->
     if entry is None:
         return LoadStep(library, package, None)
     effort = entry.is_later, entry.module.count("."), len(graph.closure(call.library))
-    function = entry.function and f"{entry.module}.{entry.function}"
     unknown = doubt or entry.unknown
-    return LoadStep(library, package, entry.module, unknown, function, effort, entry.is_caught)
+    return LoadStep(
+        library, package, entry.module, unknown, entry.function, effort, entry.is_caught
+    )
