@@ -1,5 +1,6 @@
 """A library that cannot load is as grave as what it does to a real import, which is the control."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -251,6 +252,16 @@ def test_a_library_that_an_import_may_open_by_name(judged, tmp_path, members):
 
     assert finding.severity == "warning"
     assert "OSError" in executed(site, finding.reproduce).stderr
+
+
+def test_a_library_of_any_version_has_a_command_for_apt(judged, tmp_path):
+    source = "if not (path := find_library('tune')):\n    raise OSError\nctypes.CDLL(path)"
+    _, (finding,) = judged("missing-library", make_wheel(tmp_path, {"demo.py": BY_NAME + source}))
+    ((*command, pattern),) = finding.fix.alternatives[0].commands
+    packages = ["libtune2", "libtune0t64", "libtune2-dev", "libtuner1"]
+
+    assert command == ["apt-get", "install"]
+    assert [name for name in packages if re.search(pattern, name)] == ["libtune2", "libtune0t64"]
 
 
 def test_a_fallback_for_a_module_that_is_installed(judged, tmp_path):

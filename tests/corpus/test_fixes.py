@@ -85,3 +85,7 @@ def unpack_from_apt(packages, folder):
     subprocess.run(["apt-get", "install", *options, *packages], check=True)
     for archive in folder.glob("debs/*.deb"):
         subprocess.run(["dpkg", "--extract", archive, folder / "root"], check=True)
+    # With no entry in the loader's cache, `find_library` asks the linker, which wants this name.
+    for library in [*folder.glob("root/**/lib*.so.*")]:
+        if not (link := library.with_name(f"{library.name.partition('.so.')[0]}.so")).exists():
+            link.symlink_to(library)

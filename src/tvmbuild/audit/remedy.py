@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from tvmbuild.abi.tvm_ffi.compatibility import common_pin
 from tvmbuild.audit import fixes
 from tvmbuild.audit.findings import Finding, Severity
-from tvmbuild.audit.fixes import Command, Fix
+from tvmbuild.audit.fixes import Alternative, Command, Fix
 from tvmbuild.audit.rules.sets import symbol_collision
 from tvmbuild.audit.subjects import Run
 from tvmbuild.linking.families.tvm_ffi import FFI_DISTRIBUTION
@@ -25,24 +25,27 @@ def for_set(run: Run, findings: Iterable[Finding]) -> Fix | None:
     # What is uninstalled for one error takes its other errors with it.
     artifacts = {p.distribution.artifact for p in run.graph.packages if p.project in gone}
     left = [error for error in errors if artifacts.isdisjoint((error.artifact, *error.related))]
+    order = None
     if stuck := [finding for finding in left if not _commands(finding)]:
-        is_order = all(finding.rule == "symbol-collision" for finding in left)
-        if is_order and (modules := symbol_collision.safe_order(run)):
-            check = ("python", "-c", f"import {', '.join(modules)}")
-            return fixes.advice(
-                "no install ends the collisions, but this order avoids them:", *check
-            )
-        first = stuck[0]
-        return fixes.advice(f"no command does; see the fix of {first.rule} in {first.artifact}")
+        is_order = all(finding.rule == "symbol-collision" for finding in stuck)
+        if not (is_order and (modules := symbol_collision.safe_order(run))):
+            first = stuck[0]
+            return fixes.advice(f"no command does; see the fix of {first.rule} in {first.artifact}")
+        order = ("python", "-c", f"import {', '.join(modules)}")
     restoring = [c for error in errors for c in _commands(error) if "--force-reinstall" in c]
     commands = [*restoring, *(command for error in left for command in _commands(error))]
     if (requirements := _requirements(run, commands, gone)) is None:
         return fixes.advice("no command does, since no tvm-ffi release suits all its packages")
-    return fixes.run(
+    steps = [
         *([(*fixes.UNINSTALL, *sorted(gone))] if gone else []),
         *([(*fixes.INSTALL, *requirements)] if requirements else []),
         *_once_each([command for command in commands if not fixes.is_plain_install(command)]),
-    )
+    ]
+    if order is None:
+        return fixes.run(*steps)
+    if not steps:
+        return fixes.advice("no install ends the collisions, but this order avoids them:", *order)
+    return Fix((Alternative("run this, and keep to its order of import:", (*steps, order)),))
 
 
 def _commands(finding: Finding) -> Sequence[Command]:

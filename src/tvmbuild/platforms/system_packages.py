@@ -11,6 +11,7 @@ from tvmbuild.platforms import system_libraries
 
 # auditwheel's hash marks a copy that was grafted into some wheel, which no system has.
 _SONAME = re.compile(r"(?!.*-[0-9a-f]{8}[.-])(lib[\w.+-]+?)\.so\.(\d[\d.]*)")
+_ANY_VERSION = re.compile(r"(lib[a-z-]+)\.so\*")
 
 
 def install_commands(
@@ -18,8 +19,13 @@ def install_commands(
 ) -> dict[str, tuple[str, ...]]:
     """Return the commands by the distributions that they are for, or none if no system has these.
 
-    apk and dnf find a package by the soname. apt needs the package's name.
+    apk and dnf find a package by the soname. apt needs the package's name, or a regular expression
+    for it, and so can also serve `libzbar.so*`, which stands for any version.
     """
+    if stems := [match[1] for soname in sonames if (match := _ANY_VERSION.fullmatch(soname))]:
+        patterns = (f"^{stem}[0-9]+[a-z]?(t64)?$" for stem in stems)
+        is_served = len(stems) == len(sonames) and not is_musl
+        return {"Debian or Ubuntu": ("apt-get", "install", *patterns)} if is_served else {}
     packages = [package for soname in sonames if (package := _debian_package(soname))]
     if len(packages) < len(sonames) or any(map(system_libraries.is_from_vendor, sonames)):
         return {}

@@ -100,7 +100,7 @@ def _in_install(subject: Subject, edge: Edge, problem: Problem | None) -> Proble
 
 def from_the_system(names: list[str], user: Node | None = None) -> Fix:
     """Return the ways in which someone who installs can give the machine these libraries."""
-    listed = ", ".join(names)
+    listed = ", ".join(name.removesuffix("*") for name in names)
     if user and user.binary.format != "elf":
         also = ", or add its folder with os.add_dll_directory" if user.binary.format == "pe" else ""
         return advice(f"install the software that has {listed}{also}")

@@ -29,7 +29,8 @@ def check(subject: Subject) -> Iterator[Finding]:
             attempts[load.source, _stem(min(load.names, key=_exact_first))].append(load)
     for loads in attempts.values():
         names = [name for load in loads for name in load.names]
-        name = min(names, key=_exact_first).removesuffix("*")
+        pattern = min(names, key=_exact_first)
+        name = pattern.removesuffix("*")
         uncaught = [load for load in loads if not load.is_caught]
         # A library with no `.so` in its name is for another system, and so is its module.
         if not uncaught or ".so" not in name or any(_may_work(subject, load) for load in loads):
@@ -52,7 +53,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             f"{load} opens {name}, which is not in this environment or on this machine",
             key=("opened", name),
             detail=" ".join(["The import fails.", *doubts]),
-            fix=library_problems.from_the_system([name]),
+            fix=library_problems.from_the_system([pattern]),
             scenario=Scenario((route.module,)),
         )
 
