@@ -15,6 +15,7 @@ from pathlib import Path
 from tvmbuild import processes
 from tvmbuild.audit.rules import missing_library
 from tvmbuild.audit.subjects import Subject
+from tvmbuild.cache.details import purely
 from tvmbuild.dists.distribution import Distribution
 from tvmbuild.platforms import manylinux, system_libraries
 from tvmbuild.repair import apple_tools
@@ -33,7 +34,7 @@ def graft(
     toolchain: Callable[[], Path] | None,
 ) -> tuple[Path, str] | None:
     """Return the grafted wheel and the tool that made it, or None if no graft is needed."""
-    wanted, external = missing_library.to_bundle(subject)
+    wanted, external = purely(lambda: missing_library.to_bundle(subject))
     if not wanted and not any(_exceeds_policy(subject.distribution, tag) for tag in name.platforms):
         return None
     # Both tools read the tags from the file's name.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tvmbuild.audit.rules import repair_advice
 from tvmbuild.audit.subjects import Subject
 from tvmbuild.binary import symbol_patterns
+from tvmbuild.cache.details import purely
 from tvmbuild.errors import UsageError
 from tvmbuild.linking.packages import Node
 from tvmbuild.repair.outcomes import RefusalError, Sealed
@@ -48,7 +49,7 @@ def plan_seals(
 
 def _refuse_unsealable_errors(subject: Subject) -> None:
     """Raise RefusalError if an export error would remain in a wheel labelled as repaired."""
-    if obstacles := repair_advice.unsealable_errors(subject):
+    if obstacles := purely(lambda: repair_advice.unsealable_errors(subject)):
         finding, obstacle = next(iter(obstacles.items()))
         raise RefusalError(
             f"{finding.message}, and cannot be sealed: {obstacle}",
