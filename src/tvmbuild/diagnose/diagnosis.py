@@ -239,6 +239,10 @@ def _with_audit(
         packages = [*packages, environment.ffi]
     return replace(
         diagnosis,
+        causes=tuple(
+            replace(cause, fix=cause.fix.for_installer(environment.installer))
+            for cause in diagnosis.causes
+        ),
         environment=environment.folder,
         other_errors=tuple(error for error in errors if error not in tied),
         failures=environment.failures,

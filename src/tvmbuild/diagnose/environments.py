@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tvmbuild.abi.tvm_ffi.verdicts import Reason, judge
-from tvmbuild.audit import Request, audit
+from tvmbuild.audit import Request, audit, installers
 from tvmbuild.audit.findings import Finding
 from tvmbuild.audit.rules import ffi
 from tvmbuild.binary.mangling import owner
@@ -45,6 +45,7 @@ class Environment:
         if result.model is None:
             raise UsageError(f"{folder} holds several environments", "give --env one of them")
         self.run, self.findings, self.failures = result.model, result.findings, result.failures
+        self.installer = installers.of_environment(result, folder)
         self.packages = self.run.graph.packages
         self.ffi = next((p for p in self.packages if is_ffi_distribution(p.distribution)), None)
 
