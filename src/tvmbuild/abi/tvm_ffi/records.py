@@ -13,7 +13,8 @@ from tvmbuild.binary import Binary
 from tvmbuild.errors import ConfigError
 
 SCHEMA = 1
-FOLDER = Path(__file__).parent / "data" / "releases"
+_DATA = Path(__file__).parent / "data"
+FOLDER = _DATA / "releases"
 BASE_PLATFORM = "linux-x86_64"
 OTHER_PLATFORMS = ("linux-aarch64", "macos-aarch64")
 """The platforms besides `BASE_PLATFORM` for which a record has layouts."""
@@ -134,7 +135,7 @@ def releases() -> tuple[Release, ...]:
 @cache
 def types_with_optional_fields() -> frozenset[str]:
     """Return the types whose added fields a consumer does not need from an older release."""
-    data = (FOLDER.parent / "optional_fields.toml").read_bytes()
+    data = (_DATA / "optional_fields.toml").read_bytes()
     return frozenset(msgspec.toml.decode(data)["types"])
 
 
