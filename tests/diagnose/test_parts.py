@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from tests.audit.packages import install
 from tests.diagnose.conftest import blamed
 from tests.diagnose.test_text import SITE, traceback
+from tests.wheels import make_wheel
 from tvmbuild.diagnose import symbols
 from tvmbuild.diagnose.text import frames, logs
 
@@ -122,6 +124,19 @@ def test_a_report_in_prose_gets_the_release_that_has_the_symbol(of_text):
     (cause,) = of_text(text)["causes"]
     assert "apache-tvm-ffi 0.1.16, tilelang 0.1.9" in cause["detail"]
     assert cause["fix"].startswith("pip install apache-tvm-ffi==0.1.")
+
+
+@pytest.mark.parametrize(
+    ("installer", "command"), [("pip", "pip install"), ("uv", "uv pip install")]
+)
+def test_a_fix_is_in_the_words_of_the_environments_installer(of_text, tmp_path, installer, command):
+    site = install(tmp_path / "env", make_wheel(tmp_path, {"demo.py": ""}))
+    (site / "demo-1.0.dist-info/INSTALLER").write_text(installer)
+    symbol = "_ZN3tvm3ffi4json9StringifyERKNS0_3AnyENS0_8OptionalIivEE"
+    text = f"ImportError: {SITE}/serve/_C.so: undefined symbol: {symbol}"
+    (cause,) = of_text(text, "--env", site)["causes"]
+
+    assert cause["fix"].startswith(f"{command} apache-tvm-ffi==")
 
 
 WARNED = f"WARNING Failed to import: ImportError('{SITE}/serve/_C.so: undefined symbol: f')\n"

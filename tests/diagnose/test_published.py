@@ -125,7 +125,9 @@ def test_tvm_ffi_releases(wheel, ffi, code, reason, python_with):
     python = python_with([wheel], ["--no-deps", f"apache-tvm-ffi=={ffi}"])
     for cause in first_causes(python, code):
         assert (cause["rule"], cause["package"]) == ("ffi-mismatch", wheel.partition("==")[0])
-        assert reason in cause["detail"] and cause["fix"].startswith("uv pip install")
+        assert reason in cause["detail"] and cause["fix"].removeprefix("uv ").startswith(
+            "pip install"
+        )
 
 
 @pytest.mark.parametrize(
