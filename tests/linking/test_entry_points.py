@@ -9,6 +9,7 @@ from tests.audit.packages import install
 from tests.auditing import audit
 from tests.pysource.packages import PRELUDE
 from tests.wheels import make_wheel
+from tvmbuild.audit.findings import Scenario
 from tvmbuild.linking import entry_points
 
 LOAD = "ctypes.CDLL(LIB)"
@@ -52,7 +53,13 @@ def test_the_entry_point_of_a_library(name, compiler, tmp_path):
     site = install(tmp_path / "env", wheel)
     done = subprocess.run(command, cwd=site, capture_output=True, text=True, check=True)
 
-    assert (entry and entry.statement) == statement
+    assert (entry and statement_of(entry)) == statement
     if entry:
         assert ("caught" if entry.is_caught else "sure" if entry.is_sure else "unsure") == kind
     assert ("loaded" in done.stdout) == (kind in ("sure", "caught"))
+
+
+def statement_of(entry):
+    """Return the `reproduce` of a finding that has this entry point."""
+    calls = ((entry.module, entry.function),) if entry.function else ()
+    return Scenario((entry.module,), calls=calls).statement

@@ -28,21 +28,13 @@ class EntryPoint(NamedTuple):
     """For a later load, a public function of `module` that makes it when given no arguments."""
 
     @property
-    def statement(self) -> str:
-        """The Python to run. It is sure to make the load unless `unknown` says otherwise."""
-        if self.call.library.package.distribution.loose:
-            return f"import ctypes; ctypes.CDLL({self.module!r}, ctypes.RTLD_GLOBAL)"
-        call = f"; {self.module}.{self.function}()" if self.function else ""
-        return f"import {self.module}{call}"
-
-    @property
     def is_sure(self) -> bool:
-        """Whether `statement` surely tries to load the library."""
+        """Whether the statement surely tries to load the library."""
         return not self.unknown
 
     @property
     def surely_fails(self) -> bool:
-        """Whether `statement` surely raises an exception if the library cannot be loaded."""
+        """Whether the statement surely raises an exception if the library cannot be loaded."""
         return self.is_sure and not self.is_caught
 
 
