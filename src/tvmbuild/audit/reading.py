@@ -74,7 +74,7 @@ class Reader:
                 self.progress(f"reading {source.path.name}")
                 with self.failures.of(source.path):
                     reading = pending.get(source)
-                    found.append(reading.result() if reading else self._read(source))
+                    found.append(threads.result(reading) if reading else self._read(source))
         return found
 
     def _read(self, located: Located) -> Distribution:

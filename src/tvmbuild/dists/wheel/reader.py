@@ -111,7 +111,8 @@ def _scan_all(
     with threads.pool(_THREADS) as pool:
         pending = {e: pool.submit(scan, e) for e in sorted(large, key=lambda e: -e.file_size)}
         done = {entry: scan(entry) for entry in entries if entry not in pending}
-        return {e.filename: done[e] if e in done else pending[e].result() for e in entries}
+        done |= {entry: threads.result(future) for entry, future in pending.items()}
+        return {entry.filename: done[entry] for entry in entries}
 
 
 def _is_source(entry: ZipInfo) -> bool:
